@@ -1,0 +1,1 @@
+//! One module per cloud provider: metadata, proof of identity and API calls.

@@ -1,0 +1,1 @@
+//! HTTP, object stores and the asset cache.

@@ -1,0 +1,5 @@
+//! kops' boot config and node config.
+
+pub mod controller;
+pub mod planner;
+pub mod schema;

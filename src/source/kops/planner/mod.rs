@@ -1,0 +1,1 @@
+//! Turns kops' documents and the facts into a plan, without I/O.

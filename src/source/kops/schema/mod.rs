@@ -1,0 +1,1 @@
+//! The documents that kops writes for a node.

@@ -1,0 +1,5 @@
+//! What nodeupd keeps on disk.
+
+mod record;
+
+pub use record::{Record, load, save};
