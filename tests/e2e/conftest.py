@@ -1,0 +1,30 @@
+"""One control plane for the run, and a fresh worker for each test that asks for one."""
+
+import pytest
+
+from standins import Cluster, Worker
+
+# The name in the config that kops generated, which one test uses.
+CLUSTER_NAME = "minimal-aws.example.com"
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster.start(CLUSTER_NAME) as started:
+        yield started
+
+
+@pytest.fixture
+def worker(cluster):
+    with cluster.worker("e2e") as fresh:
+        yield fresh
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Add each worker's status and journal to a failure, while its node is still there."""
+    report = yield
+    if report.failed and call.when != "teardown":
+        for worker in {value for value in item.funcargs.values() if isinstance(value, Worker)}:
+            report.sections.append((f"node {worker.node.name}", worker.diagnosis()))
+    return report

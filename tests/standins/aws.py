@@ -1,0 +1,66 @@
+"""AWS's APIs as one node reaches them: moto, and the lifecycle call that moto lacks."""
+
+import re
+from urllib.parse import parse_qsl
+
+from moto.core.exceptions import RESTError
+from moto.iam.access_control import IAMRequest
+
+from .account import ACCOUNT_ID, REGION, Moto
+from .server import Reply, Request
+
+COMPLETE = "autoscaling:CompleteLifecycleAction"
+NAMESPACE = "http://autoscaling.amazonaws.com/doc/2011-01-01/"
+
+
+class Aws(Moto):
+    """Requests are named `kms:GenerateRandom`, `s3:GET /bucket/key` and so on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pending: set[tuple[str, str, str]] = set()
+        """Lifecycle actions that wait to be completed, as (group, hook, instance ID)."""
+        self.completed: list[str] = []
+        """The result that each action was completed with."""
+
+    def describe(self, request: Request) -> str:
+        scope = re.search(r"/([\w-]+)/aws4_request", request.headers.get("Authorization", ""))
+        action = request.headers.get("X-Amz-Target", "").rpartition(".")[2] or _form(request).get("Action")
+        return f"{scope[1] if scope else 'unsigned'}:{action or super().describe(request)}"
+
+    def answer(self, request: Request) -> Reply:
+        return self._complete(request) if request.name == COMPLETE else super().answer(request)
+
+    def _complete(self, request: Request) -> Reply:
+        form = _form(request)
+        headers = {name.title(): value for name, value in request.headers.items()}
+        try:
+            signed = IAMRequest(ACCOUNT_ID, request.method, request.path, form, request.body, headers, form["Action"])
+            signed.check_signature()
+            signed.check_action_permitted("*")
+        except RESTError as refusal:
+            return _error(403, refusal.error_type, refusal.message)
+        if f"/{REGION}/" not in headers["Authorization"]:
+            return _error(403, "SignatureDoesNotMatch", "Credential should be scoped to a valid region.")
+        result, instance = form.get("LifecycleActionResult", ""), form.get("InstanceId", "")
+        if result not in ("CONTINUE", "ABANDON"):
+            return _error(400, "ValidationError", "LifecycleActionResult must be CONTINUE or ABANDON")
+        try:
+            self.pending.remove((form.get("AutoScalingGroupName", ""), form.get("LifecycleHookName", ""), instance))
+        except KeyError:
+            return _error(400, "ValidationError", f"No active Lifecycle Action found with instance ID {instance}")
+        self.completed.append(result)
+        return _xml(200, "CompleteLifecycleActionResponse", "<CompleteLifecycleActionResult/>")
+
+
+def _form(request: Request) -> dict[str, str]:
+    return dict(parse_qsl(request.body.decode(errors="replace")))
+
+
+def _xml(status: int, root: str, content: str) -> Reply:
+    return Reply(status, f'<{root} xmlns="{NAMESPACE}">{content}</{root}>', {"Content-Type": "text/xml"})
+
+
+def _error(status: int, code: str, message: str) -> Reply:
+    error = f"<Error><Type>Sender</Type><Code>{code}</Code><Message>{message}</Message></Error>"
+    return _xml(status, "ErrorResponse", error)
