@@ -3,8 +3,8 @@
 import re
 from urllib.parse import parse_qsl
 
-from moto.core.exceptions import RESTError
 from moto.iam.access_control import IAMRequest
+from werkzeug.exceptions import HTTPException
 
 from .account import ACCOUNT_ID, REGION, Moto
 from .server import Reply, Request
@@ -38,8 +38,8 @@ class Aws(Moto):
             signed = IAMRequest(ACCOUNT_ID, request.method, request.path, form, request.body, headers, form["Action"])
             signed.check_signature()
             signed.check_action_permitted("*")
-        except RESTError as refusal:
-            return _error(403, refusal.error_type, refusal.message)
+        except HTTPException as refusal:
+            return Reply(403, refusal.description or "")
         if f"/{REGION}/" not in headers["Authorization"]:
             return _error(403, "SignatureDoesNotMatch", "Credential should be scoped to a valid region.")
         result, instance = form.get("LifecycleActionResult", ""), form.get("InstanceId", "")
