@@ -1,6 +1,19 @@
 //! Keys and certificates.
 
+mod fitness;
+mod issue;
+mod key;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+pub use fitness::{Fitness, accept, expiry, fitness};
+pub use issue::issue;
+pub use key::Key;
+use pem::{EncodeConfig, LineEnding, Pem};
+pub use scan::scan;
 use serde::{Deserialize, Serialize};
+use x509_parser::certificate::X509Certificate;
 
 use crate::secret::Secret;
 
@@ -11,11 +24,32 @@ pub struct Credential {
     pub key: Secret<String>,
 }
 
-/// Whether a credential can serve as the certificate that a plan asks for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fitness {
-    Fit,
-    /// Usable, but to be renewed if that is possible.
-    Expiring,
-    Unfit(String),
+const CERTIFICATE: &str = "CERTIFICATE";
+
+/// The DER of each certificate in a PEM bundle.
+pub fn certificates(bundle: &str) -> Vec<Vec<u8>> {
+    blocks(bundle).filter(|block| block.tag() == CERTIFICATE).map(Pem::into_contents).collect()
+}
+
+/// The common name of a DER certificate's subject, if it has just one.
+pub fn common_name(certificate: &[u8]) -> Option<String> {
+    let certificate = parse(certificate)?;
+    let mut names = certificate.subject().iter_common_name();
+    let name = names.next()?.as_str().ok()?;
+    names.next().is_none().then(|| name.to_owned())
+}
+
+/// PEM with the line ends that Go writes.
+pub fn encode(label: &str, der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
+}
+
+/// Like Go, passes over a damaged block and reads on.
+fn blocks(text: &str) -> impl Iterator<Item = Pem> {
+    const BEGIN: &str = "-----BEGIN ";
+    text.split(BEGIN).skip(1).filter_map(|rest| pem::parse(format!("{BEGIN}{rest}")).ok())
+}
+
+fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
+    x509_parser::parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
 }
