@@ -2,7 +2,7 @@
 
 import pytest
 
-from standins import Cluster, Worker
+from standins import Cluster
 
 # The name in the config that kops generated, which one test uses.
 CLUSTER_NAME = "minimal-aws.example.com"
@@ -15,8 +15,9 @@ def cluster():
 
 
 @pytest.fixture
-def worker(cluster):
-    with cluster.worker("e2e") as fresh:
+def worker(cluster, request):
+    """Its instance group can be chosen by indirect parametrization."""
+    with cluster.worker("e2e", getattr(request, "param", None)) as fresh:
         yield fresh
 
 
@@ -24,7 +25,7 @@ def worker(cluster):
 def pytest_runtest_makereport(item, call):
     """Add each worker's status and journal to a failure, while its node is still there."""
     report = yield
-    if report.failed and call.when != "teardown":
-        for worker in {value for value in item.funcargs.values() if isinstance(value, Worker)}:
+    if report.failed and call.when != "teardown" and "cluster" in item.funcargs:
+        for worker in item.funcargs["cluster"].workers:
             report.sections.append((f"node {worker.node.name}", worker.diagnosis()))
     return report

@@ -35,6 +35,7 @@ class Cluster:
         self.web_authority = Authority.create("lab web")
         """Stands in for the public authorities: workers trust it for downloads."""
         self.release = assets.pack(control_plane)
+        self.workers: list[Worker] = []
         self._admin = self.authority.client_context("CN=tests,O=system:masters")
 
     @classmethod
@@ -50,6 +51,8 @@ class Cluster:
         """A fresh EC2 instance with stand-ins of its own. It has neither a config nor nodeupd yet."""
         with ExitStack() as stack:
             worker = Worker(self, stack, label, group or f"nodes-{secrets.token_hex(3)}")
+            self.workers.append(worker)
+            stack.callback(self.workers.remove, worker)
             yield worker
         self.api("DELETE", f"/api/v1/nodes/{worker.instance_id}")
 
