@@ -1,8 +1,9 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the scripts that source this use its variables
 # Installs what tests/run and examples/demo need. Both source this from the repository's root.
 
 DEV_CACHE=${NODEUPD_DEV_CACHE:-/var/cache/nodeupd-dev}
 RUST_VERSION=$(sed -n 's/^rust-version *= *"\(.*\)"/\1/p' Cargo.toml)
+CARGO_SUBCOMMANDS=() # a toolchain that lacks one of these will not do
 COMPILER_PACKAGES=(build-essential ca-certificates curl)
 CLUSTER_PACKAGES=(debhelper rpm mmdebstrap debian-archive-keyring iproute2 jq procps python3 python3-venv)
 
@@ -40,27 +41,26 @@ install_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get "${options[@]}" install --no-install-recommends "${missing[@]}" </dev/null >/dev/null
 }
 
-# has_rust [CARGO_SUBCOMMAND]...
 has_rust() {
     local version subcommand
     version=$(RUSTUP_AUTO_INSTALL=0 rustc --version 2>/dev/null | cut -d' ' -f2) || return
     dpkg --compare-versions "$version" ge "$RUST_VERSION" && command -v cargo >/dev/null || return
-    for subcommand in "$@"; do cargo "$subcommand" --version &>/dev/null || return; done
+    for subcommand in "${CARGO_SUBCOMMANDS[@]}"; do cargo "$subcommand" --version &>/dev/null || return; done
 }
 
-# find_rust [CARGO_SUBCOMMAND]...: puts a good enough toolchain on PATH, if the host has one.
+# Puts a good enough toolchain on PATH, if the host has one.
 find_rust() {
-    has_rust "$@" && return
+    has_rust && return
     PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
-    has_rust "$@" && return
+    has_rust && return
     export RUSTUP_HOME=$DEV_CACHE/rustup CARGO_HOME=$DEV_CACHE/cargo
     PATH=$CARGO_HOME/bin:$PATH
-    has_rust "$@"
+    has_rust
 }
 
-# install_rust [CARGO_SUBCOMMAND]...: into the cache, leaving home folders and other toolchains alone.
+# Installs into the cache, leaving home folders and other toolchains alone.
 install_rust() {
-    find_rust "$@" && return
+    find_rust && return
     local url init=$DEV_CACHE/rustup-init
     url=${RUSTUP_UPDATE_ROOT:-https://static.rust-lang.org/rustup}/dist/$(uname -m)-unknown-linux-gnu/rustup-init
     echo "Installing Rust $RUST_VERSION in $DEV_CACHE"
@@ -72,7 +72,7 @@ install_rust() {
         --component clippy --component rustfmt >/dev/null
     rm "$init"
     hash -r
-    has_rust "$@" || die "the Rust toolchain in $DEV_CACHE does not work"
+    has_rust || die "the Rust toolchain in $DEV_CACHE does not work"
 }
 
 install_python() (

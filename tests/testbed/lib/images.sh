@@ -7,7 +7,7 @@ pack_image() (
     work=$(mktemp -d)
     trap 'rm -r "$work"' EXIT
     tar -c --owner=0 --group=0 -C "$2" . >"$work/layer.tar"
-    cd "$work"
+    cd "$work" || exit
     jq -n --arg layer "sha256:$(sha256sum <layer.tar | cut -d' ' -f1)" --argjson command "$3" \
         --arg arch "$(dpkg --print-architecture)" '{architecture: $arch, os: "linux",
         config: {Cmd: $command, Env: ["PATH=/usr/local/bin:/bin"]}, rootfs: {type: "layers", diff_ids: [$layer]}}' >config.json

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the scripts that source this use its variables
 # Debian root file systems, made without touching the host's apt state.
 
 PACKAGES=systemd,systemd-sysv,dbus,procps,kmod,iproute2,iptables,nftables,conntrack,ca-certificates,curl,jq,libseccomp2,e2fsprogs,rpm,logrotate

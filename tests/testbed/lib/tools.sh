@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the scripts that source this use its variables
 # The Kubernetes programs and images that nodes see at /opt/testbed, and where they come from.
 
 CONTAINERD_SUITE=${TESTBED_CONTAINERD_SUITE:-forky}

@@ -63,7 +63,7 @@ cmd__emulate() {
     in_lab ip tuntap add "node$number" mode tap
     in_lab ip link set "node$number" master lab up
     route_pods "$number"
-    cd "$dir"
+    cd "$dir" || exit
     for image in share*.img; do
         [[ ! -e $image ]] || shares+=(-drive "if=virtio,format=raw,readonly=on,file=$image")
     done
