@@ -1,5 +1,6 @@
 //! HTTP, object stores and the asset cache.
 
+pub mod assets;
 pub mod http;
 pub mod retry;
 
