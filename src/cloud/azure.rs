@@ -1,11 +1,75 @@
 //! Microsoft Azure.
 
 use super::instance::{Document, Instance, address_at};
+use super::metadata::{self, Dialect, Service};
+use super::{Answer, Cloud, Tokens, UserData, token};
 use crate::facts::Metadata;
+use crate::fetch::retry::{Reply, Verdict};
 use crate::problem::Result;
 
 const COMPUTE: &str = "/metadata/instance/compute";
 const ADDRESS: &str = "/metadata/instance/network/interface/0/ipv4/ipAddress/0/privateIpAddress";
+const USER_DATA: &str = "/metadata/instance/compute/userData";
+const KEPT: [&str; 6] = ["/vmId", "/resourceId", "/location", "/zone", "/vmSize", "/osProfile/computerName"];
+const SCHEME: &str = "x-azure-id";
+
+pub(super) const DIALECT: Dialect = Dialect { header: Some(("metadata", "true")), judge, ..Dialect::PLAIN };
+
+/// 410 means that the service is being updated, which takes up to 70 seconds.
+fn judge(reply: &Reply) -> Verdict {
+    if reply.status.as_u16() == 410 { Verdict::Later } else { metadata::judge(reply) }
+}
+
+/// The oldest version that has every field used here, and so the one that most Azure clouds serve.
+fn versioned(path: &str, format: &str) -> String {
+    format!("{path}?api-version=2021-02-01&format={format}")
+}
+
+pub(super) struct Azure(pub Service);
+
+impl Azure {
+    async fn compute(&self) -> Result<Document<'static>> {
+        Document::parse(COMPUTE, &self.0.required(&versioned(COMPUTE, "json")).await?)
+    }
+}
+
+impl Cloud for Azure {
+    fn metadata(&self) -> Answer<'_, Metadata> {
+        Box::pin(async {
+            let address = versioned(ADDRESS, "text");
+            let optional = [address.as_str()];
+            let (compute, mut metadata) = tokio::try_join!(self.compute(), self.0.gather(&[], &optional))?;
+            compute.required("/resourceId")?;
+            metadata.0.insert(COMPUTE.to_owned(), compute.only(&KEPT));
+            Ok(metadata)
+        })
+    }
+
+    fn instance_id(&self) -> Answer<'_, Option<String>> {
+        Box::pin(async { self.compute().await?.required("/vmId").map(Some) })
+    }
+
+    fn user_data(&self) -> Answer<'_, UserData> {
+        Box::pin(async { self.0.base64_user_data(&versioned(USER_DATA, "text")).await })
+    }
+
+    fn tokens<'a>(&'a self, _body: &'a [u8]) -> Answer<'a, Tokens> {
+        Box::pin(async {
+            let compute = self.compute().await?;
+            Ok(tokens(&compute.required("/resourceId")?, &compute.required("/vmId")?))
+        })
+    }
+}
+
+/// kops 1.35 changed the format, and each side refuses the other's. The older one knows only scale sets.
+fn tokens(resource: &str, vm: &str) -> Tokens {
+    let mut tokens = vec![token(SCHEME, &format!("{resource} {vm}"))];
+    if let [.., "virtualMachineScaleSets", set, "virtualMachines", index] = resource.split('/').collect::<Vec<_>>()[..]
+    {
+        tokens.push(token(SCHEME, &format!("{vm} {set} {index}")));
+    }
+    tokens
+}
 
 pub(super) fn instance(metadata: &Metadata) -> Result<Instance> {
     let compute = Document::at(metadata, COMPUTE)?;

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::instance::{Instance, address, address_at, garbage, word_at};
+use super::metadata::Service;
+use super::{Answer, Cloud, Tokens, UserData, token};
 use crate::facts::Metadata;
 use crate::problem::Result;
 
@@ -14,6 +16,27 @@ const REGION: &str = "/hetzner/v1/metadata/region";
 const ZONE: &str = "/hetzner/v1/metadata/availability-zone";
 const PUBLIC_IPV4: &str = "/hetzner/v1/metadata/public-ipv4";
 const NETWORKS: &str = "/hetzner/v1/metadata/private-networks";
+const USER_DATA: &str = "/hetzner/v1/userdata";
+
+pub(super) struct Hetzner(pub Service);
+
+impl Cloud for Hetzner {
+    fn metadata(&self) -> Answer<'_, Metadata> {
+        Box::pin(self.0.gather(&[ID], &[HOSTNAME, REGION, ZONE, PUBLIC_IPV4, NETWORKS]))
+    }
+
+    fn instance_id(&self) -> Answer<'_, Option<String>> {
+        Box::pin(async { self.0.word(ID).await.map(Some) })
+    }
+
+    fn user_data(&self) -> Answer<'_, UserData> {
+        Box::pin(self.0.user_data(USER_DATA))
+    }
+
+    fn tokens<'a>(&'a self, _body: &'a [u8]) -> Answer<'a, Tokens> {
+        Box::pin(async { Ok(vec![token("x-hetzner-id", &self.0.word(ID).await?)]) })
+    }
+}
 
 pub(super) fn instance(metadata: &Metadata) -> Result<Instance> {
     let id = word_at(metadata, ID)?;

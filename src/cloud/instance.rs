@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::facts::Metadata;
 use crate::problem::{Code, Problem, Result};
@@ -31,6 +31,10 @@ pub struct Instance {
 
 pub(super) fn garbage(place: impl Display, cause: impl Display) -> Problem {
     Problem::new(Code::FactsUnavailable, format!("instance metadata {place}: {cause}"))
+}
+
+pub(super) fn missing(place: &str) -> Problem {
+    garbage(place, "the value is absent or blank")
 }
 
 /// Replies are never quoted in errors: a misdirected request may return anything.
@@ -77,6 +81,24 @@ impl<'a> Document<'a> {
         }
     }
 
+    pub fn required(&self, pointer: &str) -> Result<String> {
+        self.word(pointer)?.ok_or_else(|| missing(&format!("{}#{pointer}", self.path)))
+    }
+
+    /// The document with these fields alone. The rest may be secret, or may change while the machine runs.
+    pub fn only(&self, pointers: &[&str]) -> String {
+        let mut kept = Value::Object(Map::new());
+        for (pointer, value) in pointers.iter().filter_map(|pointer| Some((pointer, self.value.pointer(pointer)?))) {
+            let place = pointer.split('/').skip(1).try_fold(&mut kept, |parent, key| {
+                Some(parent.as_object_mut()?.entry(key).or_insert_with(|| Value::Object(Map::new())))
+            });
+            if let Some(place) = place {
+                *place = value.clone();
+            }
+        }
+        kept.to_string()
+    }
+
     pub fn word(&self, pointer: &str) -> Result<Option<String>> {
         word(&format!("{}#{pointer}", self.path), self.text(pointer)?)
     }
@@ -85,7 +107,7 @@ impl<'a> Document<'a> {
         address(&format!("{}#{pointer}", self.path), self.text(pointer)?)
     }
 
-    fn text(&self, pointer: &str) -> Result<Option<&str>> {
+    pub fn text(&self, pointer: &str) -> Result<Option<&str>> {
         match self.value.pointer(pointer) {
             None | Some(Value::Null) => Ok(None),
             Some(Value::String(text)) => Ok(Some(text)),

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Instance, aws, azure, digitalocean, gce, hetzner, linode, openstack, scaleway};
+use super::metadata::Dialect;
+use super::{Instance, aws, azure, digitalocean, gce, hetzner, linode, metal, openstack, scaleway};
 use crate::facts::Metadata;
 use crate::problem::{Code, Problem, Result};
 
@@ -53,6 +54,18 @@ impl Provider {
     /// Whether the node's token is a bare identifier, which kops-controller confirms by calling the node back.
     pub fn uses_callback(self) -> bool {
         matches!(self, Self::Azure | Self::DigitalOcean | Self::Hetzner | Self::Scaleway | Self::Linode)
+    }
+
+    pub(super) fn dialect(self) -> &'static Dialect {
+        match self {
+            Self::Aws => &aws::DIALECT,
+            Self::Gce => &gce::DIALECT,
+            Self::Azure => &azure::DIALECT,
+            Self::Scaleway => &scaleway::DIALECT,
+            Self::Linode => &linode::DIALECT,
+            Self::Metal => &metal::DIALECT,
+            Self::DigitalOcean | Self::Hetzner | Self::OpenStack => &Dialect::PLAIN,
+        }
     }
 
     /// Reads saved metadata. An absent or blank value gives `None`; one that cannot be understood is an error.

@@ -13,6 +13,11 @@ const LOCAL_IPV4: &str = "/latest/meta-data/local-ipv4";
 const PUBLIC_IPV4: &str = "/latest/meta-data/public-ipv4";
 const IPV6: &str = "/latest/meta-data/ipv6";
 
+pub(super) const REQUIRED: [&str; 2] = [DOCUMENT, ID];
+pub(super) const OPTIONAL: [&str; 6] = [MAC, TYPE, LOCAL_HOSTNAME, LOCAL_IPV4, PUBLIC_IPV4, IPV6];
+/// The document also has the time of the last start, which would make a restart look like a change.
+pub(super) const KEPT: [&str; 3] = ["/instanceId", "/availabilityZone", "/region"];
+
 pub fn instance(metadata: &Metadata) -> Result<Instance> {
     let document = Document::at(metadata, DOCUMENT)?;
     let id = word_at(metadata, ID)?.or(document.word("/instanceId")?);

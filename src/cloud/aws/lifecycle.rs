@@ -4,6 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::query::{self, AUTO_SCALING};
+use super::{Aws, facts};
+use crate::cloud::instance::word;
+use crate::fetch::retry::{self, Reply, Verdict};
+use crate::problem::{Code, Problem, Result};
+
 pub const LIFECYCLE_PATH: &str = "/latest/meta-data/autoscaling/target-lifecycle-state";
 
 /// The target lifecycle state, such as `InService` or `Warmed:Stopped`. AWS adds to the list, so it is kept as text.
@@ -40,4 +46,69 @@ pub enum Completion {
     NoHook,
     /// The hook exists, but does not hold this instance at present.
     NothingPending,
+}
+
+#[derive(Deserialize)]
+struct Described {
+    #[serde(rename = "DescribeLifecycleHooksResult")]
+    result: HooksResult,
+}
+
+#[derive(Deserialize)]
+struct HooksResult {
+    #[serde(rename = "LifecycleHooks", default)]
+    hooks: Hooks,
+}
+
+#[derive(Default, Deserialize)]
+struct Hooks {
+    #[serde(default)]
+    member: Vec<Hook>,
+}
+
+#[derive(Deserialize)]
+struct Hook {
+    #[serde(rename = "LifecycleHookName")]
+    name: String,
+}
+
+impl Aws {
+    /// `None` outside an Auto Scaling group.
+    pub async fn lifecycle_state(&self) -> Result<Option<LifecycleState>> {
+        let imds = self.imds()?;
+        let state = match imds.text(LIFECYCLE_PATH).await? {
+            // Taking a blank for "no group" would start kubelet on a warm instance.
+            Some(blank) if blank.trim().is_empty() => Some(imds.required(LIFECYCLE_PATH).await?),
+            state => state,
+        };
+        Ok(word(LIFECYCLE_PATH, state.as_deref())?.map(LifecycleState))
+    }
+
+    /// Tells the group to go on with this instance.
+    pub async fn complete_lifecycle_action(&self, group: &str, hook: &str) -> Result<Completion> {
+        self.complete(group, hook).await.map_err(|problem| match problem.code {
+            Code::CloudApiFailed => Problem { code: Code::LifecycleHookFailed, ..problem },
+            _ => problem,
+        })
+    }
+
+    async fn complete(&self, group: &str, hook: &str) -> Result<Completion> {
+        let group = ("AutoScalingGroupName", group);
+        let asked = [group, ("LifecycleHookNames.member.1", hook)];
+        let described: Described = self.ask(&AUTO_SCALING, "DescribeLifecycleHooks", &asked).await?;
+        if !described.result.hooks.member.iter().any(|found| found.name == hook) {
+            return Ok(Completion::NoHook);
+        }
+        let id = self.imds()?.word(facts::ID).await?;
+        let asked = [group, ("LifecycleHookName", hook), ("InstanceId", &id), ("LifecycleActionResult", "CONTINUE")];
+        let service = retry::Service { judge: judge_completion, ..query::SERVICE };
+        let reply = self.call(&service, &AUTO_SCALING, "CompleteLifecycleAction", &asked).await?;
+        Ok(if reply.status.is_success() { Completion::Completed } else { Completion::NothingPending })
+    }
+}
+
+/// The refusal has no code of its own: it is a `ValidationError` like any other.
+fn judge_completion(reply: &Reply) -> Verdict {
+    let idle = reply.status.as_u16() == 400 && reply.describe().to_lowercase().contains("no active lifecycle action");
+    if idle { Verdict::Done } else { query::judge(reply) }
 }
