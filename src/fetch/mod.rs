@@ -3,6 +3,9 @@
 pub mod assets;
 pub mod http;
 pub mod retry;
+pub mod store;
+#[cfg(test)]
+mod testing;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -6,6 +6,8 @@ mod download;
 mod entry;
 mod mirror;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod unpack;
 

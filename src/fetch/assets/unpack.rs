@@ -42,7 +42,11 @@ fn plain(checksum: Checksum, bytes: &mut Chunks<Transfer<'_>>, path: &Path) -> R
     let mut hasher = Hasher::default();
     // The checksum is usually the file's digest too, which saves hashing it twice.
     let known = if let Checksum::Sha256(digest) = checksum { Some(digest) } else { None };
-    let mut hash = |chunk: &[u8]| known.is_none().then(|| hasher.update(chunk)).unwrap_or_default();
+    let mut hash = |chunk: &[u8]| {
+        if known.is_none() {
+            hasher.update(chunk);
+        }
+    };
     let resume = |chunk: &[u8]| {
         bytes.source.resume_after(chunk);
         hash(chunk);
@@ -77,7 +81,7 @@ pub fn store(content: impl Read, path: &Path, mode: u32) -> Result<Stored> {
     Ok(Stored { digest: hasher.finish(), stamp: seal(&file, mode).on_disk(path)? })
 }
 
-fn copy(mut from: impl BufRead, to: &mut File, path: &Path, mut see: impl FnMut(&[u8])) -> Result<()> {
+pub fn copy(mut from: impl BufRead, to: &mut File, path: &Path, mut see: impl FnMut(&[u8])) -> Result<()> {
     let mut written = 0;
     loop {
         let chunk = from.fill_buf().or_problem(Code::ArchiveInvalid, "cannot be unpacked")?;

@@ -3,12 +3,15 @@
 mod proxy;
 mod roots;
 pub(super) mod route;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder};
 pub use route::Resolver;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use url::Url;
 
 use crate::problem::{Code, OrProblem, Result};
@@ -32,12 +35,24 @@ impl Http {
 
     /// For stores, mirrors and cloud APIs: honours the proxy variables and follows redirects.
     pub fn proxied(&self) -> Result<Client> {
-        self.0.proxied.get_or_init(|| proxied(proxy::Proxies::read(super::variable)?)).clone()
+        let build = || with_system_roots(Self::proxied_builder()?.redirect(reqwest::redirect::Policy::limited(10)));
+        self.0.proxied.get_or_init(build).clone()
     }
 
     /// For metadata services: never uses a proxy, and follows no redirect.
     pub fn direct(&self) -> Result<Client> {
         self.0.direct.get_or_init(|| with_system_roots(Self::builder())).clone()
+    }
+
+    /// A new client that honours the proxy variables, follows no redirect, and presents a certificate.
+    pub fn presenting(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<Client> {
+        let tls = roots::client_config().and_then(|tls| tls.with_client_auth_cert(chain, key));
+        build(Self::proxied_builder()?, tls.or_problem(Code::CertificateFailed, "the client certificate")?)
+    }
+
+    /// Like `builder`, but honours the proxy variables.
+    pub fn proxied_builder() -> Result<ClientBuilder> {
+        Ok(through(proxy::Proxies::read(super::variable)?))
     }
 
     /// What `direct` starts from. The caller must set the TLS roots, with `tls_backend_preconfigured` or `tls_certs_only`.
@@ -55,18 +70,20 @@ impl Http {
     }
 }
 
-fn proxied(proxies: proxy::Proxies) -> Result<Client> {
-    let choose = move |url: &Url| {
+fn through(proxies: proxy::Proxies) -> ClientBuilder {
+    Http::builder().proxy(reqwest::Proxy::custom(move |url: &Url| {
         let proxy = proxies.for_url(url).cloned();
         route::note_proxy(proxy.as_ref());
         proxy
-    };
-    let builder = Http::builder().redirect(reqwest::redirect::Policy::limited(10));
-    with_system_roots(builder.proxy(reqwest::Proxy::custom(choose)))
+    }))
 }
 
-fn with_system_roots(builder: ClientBuilder) -> Result<Client> {
+pub(super) fn with_system_roots(builder: ClientBuilder) -> Result<Client> {
     let tls = roots::client_config().or_problem(Code::FactsUnavailable, "set up TLS")?;
+    build(builder, tls.with_no_client_auth())
+}
+
+fn build(builder: ClientBuilder, tls: rustls::ClientConfig) -> Result<Client> {
     builder.tls_backend_preconfigured(tls).build().or_problem(Code::FactsUnavailable, "set up the HTTP client")
 }
 

@@ -5,6 +5,8 @@
 mod attempt;
 mod cause;
 mod reply;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -95,14 +97,21 @@ impl Failure {
     /// For a reply that is neither done nor absent.
     pub fn from_reply(service: &Service, request: &Request, reply: &Reply, verdict: Verdict) -> Self {
         let said = reply.describe();
-        let signed = request.headers().contains_key("authorization") || request.url().query().is_some();
-        match (verdict, reply.clock_skew().filter(|_| signed)) {
+        match (verdict, reply.clock_skew().filter(|_| bears_the_time(request))) {
             _ if reply.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => Self::lasting(Code::ProxyFailed, said),
             (_, Some(skew)) => Self::lasting(Code::ClockSkew, format!("{skew}: {said}")),
             (Verdict::Final(code), None) => Self::lasting(code, said),
             _ => Self { retry_after: reply.retry_after(), ..Self::passing(service.unreachable, said) },
         }
     }
+}
+
+/// Whether this machine's clock went into the request, through a signature. A login or a token does not depend on it.
+fn bears_the_time(request: &Request) -> bool {
+    let proof = request.headers().get("authorization").map(|value| value.as_bytes());
+    let form = request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default();
+    proof.is_some_and(|proof| !proof.starts_with(b"Basic ") && !proof.starts_with(b"Bearer "))
+        || form.starts_with(b"grant_type=urn")
 }
 
 /// Sends a request until it has an answer. `None` is the service's word that the thing is absent.

@@ -49,7 +49,8 @@ impl Reply {
         text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_REASON).collect()
     }
 
-    fn field(&self, element: &str, pointers: &[&str]) -> Option<String> {
+    /// An XML element's text, or the first of some JSON pointers that leads to a string.
+    pub fn field(&self, element: &str, pointers: &[&str]) -> Option<String> {
         if let Ok(json) = serde_json::from_slice::<serde_json::Value>(&self.body) {
             return pointers.iter().find_map(|pointer| Some(json.pointer(pointer)?.as_str()?.to_owned()));
         }
