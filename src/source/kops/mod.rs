@@ -2,4 +2,5 @@
 
 pub mod controller;
 pub mod planner;
+pub mod release;
 pub mod schema;

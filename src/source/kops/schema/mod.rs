@@ -1,1 +1,16 @@
-//! The documents that kops writes for a node.
+//! The two documents that kops writes for a node, as types.
+
+mod boot;
+mod config;
+mod containerd;
+mod decode;
+mod networking;
+#[cfg(test)]
+mod tests;
+mod unused;
+
+pub use boot::{BootConfig, ConfigServer, Role};
+pub use config::{ConfigStore, ExecContainer, FileAsset, Hook, ImageArchive, NodeupConfig, VolumeMount};
+pub use containerd::{Containerd, GVisor, Nri, NvidiaGpu};
+pub use decode::{Parsed, parse};
+pub use networking::{EgressProxy, Networking};
