@@ -3,6 +3,7 @@
 pub mod distribution;
 pub mod env;
 pub mod kubeconfig;
+pub mod pod;
 #[cfg(test)]
 pub mod testing;
 pub mod unit;

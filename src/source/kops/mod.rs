@@ -4,3 +4,4 @@ pub mod controller;
 pub mod planner;
 pub mod release;
 pub mod schema;
+pub mod settings;
