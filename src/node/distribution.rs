@@ -34,6 +34,17 @@ pub enum Family {
     Immutable,
 }
 
+impl Family {
+    /// Where units go, leaving `/etc` to the operator where that is possible.
+    pub fn unit_folder(self) -> &'static Path {
+        Path::new(match self {
+            Self::Debian => "/lib/systemd/system",
+            Self::Rhel => "/usr/lib/systemd/system",
+            Self::Immutable => "/etc/systemd/system",
+        })
+    }
+}
+
 impl Distribution {
     pub fn identify(release: &OsRelease) -> Option<Self> {
         let project = match release.id.as_str() {
@@ -77,13 +88,8 @@ impl Distribution {
         }
     }
 
-    /// Where units go, leaving `/etc` to the operator where that is possible.
     pub fn unit_folder(self) -> &'static Path {
-        Path::new(match self.family() {
-            Family::Debian => "/lib/systemd/system",
-            Family::Rhel => "/usr/lib/systemd/system",
-            Family::Immutable => "/etc/systemd/system",
-        })
+        self.family().unit_folder()
     }
 
     /// Whether the kernel lacks the modules that iptables rules need.

@@ -1,6 +1,7 @@
 //! The kops release that wrote a config, and every way in which releases want different nodes.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::schema::NodeupConfig;
@@ -26,22 +27,13 @@ impl Release {
 
     /// The newest release that could have written this config, and why.
     pub fn guess(config: &NodeupConfig) -> (Self, String) {
-        let has_asset = |name: &str| config.assets.values().flatten().any(|asset| asset.contains(name));
-        let containerd = &config.containerd_config;
-        let (minor, reason) = if !config.channels_manifest.is_empty() {
-            (36, "the config has channelsManifest, as from 1.36")
-        } else if containerd.sandbox_image.is_some() && !config.channels.is_empty() {
-            (35, "the config has both sandboxImage and channels, as only in 1.35")
-        } else if containerd.sandbox_image.is_some() {
-            (36, "the config has sandboxImage, as in 1.35 and 1.36")
-        } else if !has_asset("/crictl") || containerd.install_crictl {
-            (34, "the config has no sandboxImage, and crictl only on request, as in 1.34")
-        } else if has_asset("/cni-plugins") && !config.install_cni_assets {
-            (31, "the config has CNI plugins without InstallCNIAssets, as in 1.29 to 1.31")
-        } else {
-            (33, "the config has crictl unasked, as in 1.32 and 1.33")
-        };
-        (Self::series(minor), reason.to_owned())
+        let (minors, reason) = marks(config);
+        (Self::series(*minors.end()), reason.to_owned())
+    }
+
+    /// Whether the config's marks allow this release. One newer than the newest known counts as that.
+    pub fn could_write(self, config: &NodeupConfig) -> bool {
+        marks(config).0.contains(&self.minor.min(Self::NEWEST.minor))
     }
 
     pub fn minor(self) -> u32 {
@@ -80,6 +72,25 @@ impl Release {
             (Ubuntu, (26, 4)) => self.since(35, 1),
             _ => false,
         }
+    }
+}
+
+/// The minor versions that write configs like this one, and what shows it.
+fn marks(config: &NodeupConfig) -> (RangeInclusive<u32>, &'static str) {
+    let has_asset = |name: &str| config.assets.values().flatten().any(|asset| asset.contains(name));
+    let containerd = &config.containerd_config;
+    if !config.channels_manifest.is_empty() {
+        (36..=36, "the config has channelsManifest, as from 1.36")
+    } else if containerd.sandbox_image.is_some() && !config.channels.is_empty() {
+        (35..=35, "the config has both sandboxImage and channels, as only in 1.35")
+    } else if containerd.sandbox_image.is_some() {
+        (35..=36, "the config has sandboxImage, as in 1.35 and 1.36")
+    } else if !has_asset("/crictl") || containerd.install_crictl {
+        (34..=34, "the config has no sandboxImage, and crictl only on request, as in 1.34")
+    } else if has_asset("/cni-plugins") && !config.install_cni_assets {
+        (OLDEST..=31, "the config has CNI plugins without InstallCNIAssets, as in 1.29 to 1.31")
+    } else {
+        (32..=33, "the config has crictl unasked, as in 1.32 and 1.33")
     }
 }
 
@@ -167,6 +178,11 @@ impl Release {
     pub fn keeps_mac_addresses_after_ubuntu_22(self) -> bool {
         self.before(30, 2) || self.since(32, 1)
     }
+
+    /// The file name of the image credential provider for GCE.
+    pub fn gcp_provider_asset(self) -> &'static str {
+        if self.since(35, 0) { "auth-provider-gcp" } else { "v20231005-providersv0.27.1-65-g8fbe8d27" }
+    }
 }
 
 impl FromStr for Release {
@@ -231,6 +247,8 @@ mod tests {
         ] {
             let config = NodeupConfig::parse(format!("KubernetesVersion: 1.30.0\n{marks}").as_bytes()).unwrap();
             assert_eq!(Release::guess(&config.value).0, release(expected), "{marks}");
+            assert_eq!(release("1.29.2").could_write(&config.value), expected == "1.31", "{marks}");
+            assert_eq!(release("1.40").could_write(&config.value), expected == "1.36", "{marks}");
         }
     }
 }

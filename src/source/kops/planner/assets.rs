@@ -54,17 +54,18 @@ impl Assets {
             .ok_or_else(|| self.missing("containerd"))
     }
 
-    /// Some containerd archives hold runc, and then it has no asset of its own.
-    pub fn runc(&self) -> Option<&Asset> {
+    /// An asset of its own, or else one of the bundles that hold it beside containerd.
+    pub fn runc(&self) -> Result<&Asset> {
         let by_name = self.list.iter().find(|asset| matches!(asset.name.as_str(), "runc.amd64" | "runc.arm64"));
-        by_name.or_else(|| self.at(self.chosen_runc.as_ref()))
+        let bundle = || self.containerd().ok().filter(|asset| !is_bare_containerd(asset));
+        by_name.or_else(|| self.at(self.chosen_runc.as_ref())).or_else(bundle).ok_or_else(|| self.missing("runc"))
     }
 
-    /// The archives that are nothing else.
+    /// The archive that is nothing else.
     pub fn cni_plugins(&self) -> Option<&Asset> {
-        let others = self
-            .archives()
-            .filter(|asset| !is_tool(asset) && Some(*asset) != self.containerd().ok() && Some(*asset) != self.runc());
+        let others = self.archives().filter(|asset| {
+            !is_tool(asset) && Some(*asset) != self.containerd().ok() && Some(*asset) != self.runc().ok()
+        });
         others.min_by_key(|asset| !asset.name.contains("cni"))
     }
 
@@ -84,6 +85,11 @@ impl Assets {
     fn missing(&self, name: &str) -> Problem {
         Problem::new(Code::AssetMissing, format!("Assets.{} has no {name}", self.arch))
     }
+}
+
+/// Whether it is named as containerd's own releases are, such as `containerd-2.2.4-linux-amd64.tar.gz`.
+fn is_bare_containerd(asset: &Asset) -> bool {
+    asset.name.strip_prefix("containerd-").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn is_tool(asset: &Asset) -> bool {

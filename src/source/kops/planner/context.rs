@@ -10,6 +10,7 @@ use crate::node::version::Version;
 use crate::plan::{Builder, File, Format, Id, Kind, Package, Resource, Unit, UnitName};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::Role;
+use crate::source::kops::settings::{Component, Settings};
 
 pub struct Context<'a> {
     inputs: &'a Inputs<'a>,
@@ -19,6 +20,9 @@ pub struct Context<'a> {
     pub instance: Instance,
     pub kubernetes: Version,
     pub assets: Assets,
+    /// As the config gives them.
+    pub kubelet: Settings,
+    pub kube_proxy: Option<Settings>,
 }
 
 impl<'a> Deref for Context<'a> {
@@ -39,6 +43,7 @@ impl<'a> Context<'a> {
         })?;
         let kubernetes = Version::parse(&config.kubernetes_version)
             .ok_or_else(|| Problem::new(Code::ConfigInvalid, "KubernetesVersion: expected a version"))?;
+        let kube_proxy = config.kube_proxy.as_ref().map(|given| Settings::read(Component::KubeProxy, given, *release));
         Ok(Self {
             inputs,
             provider: boot.cloud_provider,
@@ -47,6 +52,8 @@ impl<'a> Context<'a> {
             instance: boot.cloud_provider.instance(&facts.metadata)?,
             kubernetes,
             assets: Assets::new(config, facts.arch)?,
+            kubelet: Settings::read(Component::Kubelet, &config.kubelet_config, *release)?,
+            kube_proxy: kube_proxy.transpose()?,
         })
     }
 

@@ -1,9 +1,18 @@
 //! Turns kops' config and the machine's facts into a plan. Nothing here reads or changes anything.
 
 pub mod assets;
+mod containerd;
 mod context;
 mod control_plane;
 mod credentials;
+mod file_assets;
+mod hooks;
+mod images;
+mod kube_proxy;
+mod kubelet;
+mod network;
+mod secrets;
+mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,10 +21,18 @@ pub use credentials::{Issued, KUBERNETES_CA, Subject};
 
 use super::release::Release;
 use super::schema::{BootConfig, NodeupConfig};
+use super::settings::Settings;
+use crate::cloud::Provider;
 use crate::facts::{Facts, Wanted};
 use crate::plan::{Builder, Plan};
 use crate::problem::Result;
 use crate::secret::Secret;
+
+/// The folder of static pods.
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
+/// Why a change to a static pod's manifest is disruptive.
+const POD_RESTARTS: &str = "any change to its manifest restarts a static pod";
 
 /// What must be gathered before [`plan`] is called.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,11 +58,34 @@ pub struct Inputs<'a> {
     pub warming: bool,
 }
 
-pub fn needs(_boot: &BootConfig, _config: &NodeupConfig, _release: Release) -> Needs {
-    Needs::default()
+pub fn needs(boot: &BootConfig, config: &NodeupConfig, _release: Release) -> Needs {
+    let mut needs = Needs::default();
+    system::needs(boot, &mut needs);
+    kubelet::needs(boot, config, &mut needs);
+    network::needs(config, &mut needs);
+    secrets::needs(boot, config, &mut needs);
+    needs.facts.instance_type |= containerd::wants_instance_type(config);
+    needs.facts.instance_type &= boot.cloud_provider == Provider::Aws;
+    needs
 }
 
 pub fn plan(inputs: &Inputs) -> Result<Plan> {
-    let _cx = Context::new(inputs)?;
-    Builder::default().finish()
+    let cx = &Context::new(inputs)?;
+    let mut builder = Builder::default();
+    let plan = &mut builder;
+    for warning in cx.kube_proxy.iter().chain([&cx.kubelet]).flat_map(Settings::warnings) {
+        plan.warn(warning.clone());
+    }
+    // Some parts look at what is planned already: hooks and images follow containerd's unit, a hook overrides
+    // the masking of a unit, and a file asset keeps the mode of a planned folder.
+    containerd::plan(cx, plan)?;
+    hooks::plan(cx, plan)?;
+    images::plan(cx, plan)?;
+    system::plan(cx, plan)?;
+    kubelet::plan(cx, plan)?;
+    kube_proxy::plan(cx, plan)?;
+    network::plan(cx, plan)?;
+    secrets::plan(cx, plan);
+    file_assets::plan(cx, plan)?;
+    builder.finish()
 }

@@ -10,6 +10,7 @@ mod value;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use duration::Duration;
 use serde_json::{Map, Value as Json};
 use tables::{Kind, Setting};
 pub use value::Value;

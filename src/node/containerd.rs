@@ -1,0 +1,127 @@
+//! containerd's `config.toml` and registry files.
+
+use toml::{Table, Value};
+
+use crate::problem::{Code, OrProblem, Problem, Result};
+
+pub const SOCKET: &str = "/run/containerd/containerd.sock";
+pub const CONFIG: &str = "/etc/containerd/config.toml";
+pub const REGISTRIES: &str = "/etc/containerd/certs.d";
+
+/// The version of the file's layout. containerd 2 reads both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    V2,
+    /// The CRI plugin is split in two.
+    V3,
+}
+
+#[derive(Clone)]
+pub struct Config {
+    layout: Layout,
+    table: Table,
+}
+
+const CRI: &str = "io.containerd.grpc.v1.cri";
+
+impl Config {
+    pub fn new(layout: Layout) -> Self {
+        let version = if layout == Layout::V2 { 2 } else { 3 };
+        Self { layout, table: Table::from_iter([("version".to_owned(), Value::Integer(version))]) }
+    }
+
+    /// Sets one key, and leaves its siblings. A value in the way gives way to a table.
+    pub fn set<S: AsRef<str>>(&mut self, path: &[S], value: impl Into<Value>) {
+        set(&mut self.table, path, value.into());
+    }
+
+    /// Sets a key of the CRI plugin that runs containers.
+    pub fn set_runtime(&mut self, path: &[&str], value: impl Into<Value>) {
+        let plugin = if self.layout == Layout::V2 { CRI } else { "io.containerd.cri.v1.runtime" };
+        self.set(&[&["plugins", plugin], path].concat(), value);
+    }
+
+    /// Sets a key of the CRI plugin that pulls images.
+    pub fn set_images(&mut self, path: &[&str], value: impl Into<Value>) {
+        let plugin = if self.layout == Layout::V2 { CRI } else { "io.containerd.cri.v1.images" };
+        self.set(&[&["plugins", plugin], path].concat(), value);
+    }
+
+    /// Sets a key of the handler that a RuntimeClass names.
+    pub fn set_handler(&mut self, handler: &str, path: &[&str], value: impl Into<Value>) {
+        self.set_runtime(&[&["containerd", "runtimes", handler], path].concat(), value);
+    }
+
+    pub fn set_sandbox_image(&mut self, image: &str) {
+        match self.layout {
+            Layout::V2 => self.set_images(&["sandbox_image"], image),
+            Layout::V3 => self.set_images(&["pinned_images", "sandbox"], image),
+        }
+    }
+
+    pub fn render(&self) -> Result<String> {
+        render(&self.table)
+    }
+}
+
+fn set<S: AsRef<str>>(table: &mut Table, path: &[S], value: Value) {
+    let Some((key, rest)) = path.split_first() else { return };
+    let value = if rest.is_empty() {
+        value
+    } else {
+        let mut inner = if let Some(Value::Table(inner)) = table.remove(key.as_ref()) { inner } else { Table::new() };
+        set(&mut inner, rest, value);
+        inner.into()
+    };
+    table.insert(key.as_ref().to_owned(), value);
+}
+
+pub fn render(table: &Table) -> Result<String> {
+    toml::to_string(table).or_problem(Code::ConfigInvalid, "writing TOML")
+}
+
+/// The path and text of the `hosts.toml` that sends pulls from a registry to its mirrors. `*` is any registry.
+pub fn mirror_file(registry: &str, mirrors: &[String]) -> Result<(String, String)> {
+    if matches!(registry, "" | "." | "..") || registry.contains('/') {
+        return Err(Problem::new(Code::ConfigInvalid, format!("{registry:?} is not the name of a registry")));
+    }
+    // The order of the tables is the order of preference, so each is written by itself. TOML allows no repeats.
+    let distinct =
+        mirrors.iter().enumerate().filter(|(index, mirror)| !mirrors.iter().take(*index).any(|m| m == *mirror));
+    let tables = distinct.map(|(_, mirror)| {
+        let mut table = Table::new();
+        set(&mut table, &["host", mirror, "capabilities"], vec!["pull", "resolve"].into());
+        render(&table)
+    });
+    let folder = if registry == "*" { "_default" } else { registry };
+    Ok((format!("{REGISTRIES}/{folder}/hosts.toml"), tables.collect::<Result<Vec<_>>>()?.join("\n")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn setting_a_key_keeps_its_siblings_and_text_stays_text() {
+        let mut config = Config::new(Layout::V3);
+        config.set_handler("runc", &["runtime_type"], "a\"\n[b]");
+        config.set(&["plugins", "io.containerd.cri.v1.runtime", "x.y"], 1);
+        let table: Table = config.render().unwrap().parse().unwrap();
+        let plugin = &table["plugins"]["io.containerd.cri.v1.runtime"];
+        assert_eq!(plugin["x.y"].as_integer(), Some(1));
+        assert_eq!(plugin["containerd"]["runtimes"]["runc"]["runtime_type"].as_str(), Some("a\"\n[b]"));
+    }
+
+    #[test]
+    fn mirrors_keep_their_order_without_repeats() {
+        let (path, text) = mirror_file("*", &["https://z", "https://a", "https://z"].map(String::from)).unwrap();
+        assert_eq!(path, "/etc/containerd/certs.d/_default/hosts.toml");
+        assert_eq!(text.parse::<Table>().unwrap()["host"].as_table().unwrap().len(), 2);
+        assert!(text.find("https://z") < text.find("https://a"));
+    }
+
+    #[test]
+    fn a_registry_cannot_name_another_folder() {
+        assert!(mirror_file("..", &[]).is_err() && mirror_file("a/b", &[]).is_err());
+    }
+}

@@ -1,0 +1,32 @@
+//! Container images that are on the node before kubelet asks for them.
+
+use super::{Context, assets, containerd};
+use crate::node::{CONTAINERD, KUBELET};
+use crate::plan::{Builder, ContainerRuntime, Id, Image, ImageSource, Kind, Packing, Resource};
+use crate::problem::Result;
+
+pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
+    let arch = cx.facts.arch;
+    for (index, archive) in cx.config.images.get(&arch.to_string()).into_iter().flatten().enumerate() {
+        let asset = assets::download(&archive.hash, archive.sources.iter().map(String::as_str), Packing::MaybeGzip)
+            .map_err(|problem| problem.at(format_args!("images.{arch}[{index}]")))?;
+        let asset = plan.add(asset).id();
+        add(cx, plan, ImageSource::Import(asset)).only_before(KUBELET);
+    }
+    if cx.warming {
+        for reference in &cx.config.warm_pool_images {
+            add(cx, plan, ImageSource::Pull(reference.clone()));
+        }
+    }
+    Ok(())
+}
+
+fn add<'p>(cx: &Context, plan: &'p mut Builder, source: ImageSource) -> &'p mut Resource {
+    let ctr = if containerd::is_installed(cx) { "/usr/bin/ctr" } else { "ctr" };
+    let runtime =
+        ContainerRuntime { ctr: ctr.into(), socket: containerd::socket(cx).into(), namespace: "k8s.io".into() };
+    let unit = Some(Id::new(Kind::Unit, CONTAINERD)).filter(|id| plan.contains(id));
+    let image = plan.add(Image { source, runtime });
+    image.needs.extend(unit);
+    image
+}

@@ -1,0 +1,92 @@
+//! kube-proxy, as a static pod.
+
+use std::net::IpAddr;
+
+use super::{Context, MANIFESTS, POD_RESTARTS, Subject};
+use crate::node::KUBELET;
+use crate::node::pod::{Container, Pod, Priority, Resources};
+use crate::node::version::Version;
+use crate::plan::{Builder, File, Format};
+use crate::problem::{Code, Problem, Result};
+use crate::source::kops::settings::{Component, Settings};
+
+const FOLDER: &str = "/var/lib/kube-proxy";
+const KUBECONFIG: &str = "/var/lib/kube-proxy/kubeconfig";
+const LOG: &str = "/var/log/kube-proxy.log";
+
+pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
+    let Some(given) = &cx.kube_proxy else { return Ok(()) };
+    let manifest = pod(cx, &complete(cx, given.clone())?)?.to_yaml()?;
+    plan.add(File::new(format!("{MANIFESTS}/kube-proxy.manifest"), Format::Yaml, manifest)).disruptive(POD_RESTARTS);
+    let kubeconfig = cx.kubeconfig(plan, "kube-proxy", Subject::client("system:kube-proxy"))?;
+    plan.add(File::new(KUBECONFIG, Format::Yaml, kubeconfig).mode(0o400)).only_before(KUBELET);
+    plan.add(File::new(LOG, Format::Exact, "").mode(0o400).only_if_absent());
+    Ok(())
+}
+
+/// Adds what depends on the machine.
+fn complete(cx: &Context, mut settings: Settings) -> Result<Settings> {
+    settings.set("hostnameOverride", cx.instance.node_name.clone().unwrap_or_default());
+    match settings.text("bindAddress") {
+        Some("@aws") => {
+            settings.set("bindAddress", cx.required(&cx.instance.private_ipv4, "private address")?.to_string())
+        }
+        Some(address) if address.parse::<IpAddr>().is_err() => {
+            return Err(invalid("bindAddress", "an IP address or @aws"));
+        }
+        _ => {}
+    }
+    let needs_nftables = cx.release.prefers_nftables() && cx.distribution.is_nftables_only();
+    if needs_nftables
+        && cx.kubernetes >= Version(1, 29)
+        && matches!(settings.text("proxyMode"), None | Some("iptables"))
+    {
+        settings.set("proxyMode", "nftables");
+    }
+    let host = if cx.role.is_control_plane() { "127.0.0.1".to_owned() } else { cx.api_internal_name() };
+    settings.set_default("master", format!("https://{host}"));
+    settings.set_default("conntrackMaxPerCore", 131_072_i64);
+    Ok(settings)
+}
+
+fn container(cx: &Context, settings: &Settings) -> Result<Container> {
+    let image = settings.text("image").ok_or_else(|| invalid("image", "the name of an image"))?;
+    let mut flags = settings.flags();
+    flags.extend([format!("--kubeconfig={KUBECONFIG}"), "--oom-score-adj=-998".to_owned()]);
+    flags.sort();
+    let runner = [format!("--log-file={LOG}"), "--also-stdout".to_owned(), "/usr/local/bin/kube-proxy".to_owned()];
+    let quantities = |suffix: &str| {
+        let given = |name: &str| Some((name.to_owned(), settings.text(&format!("{name}{suffix}"))?.to_owned()));
+        ["cpu", "memory"].into_iter().filter_map(given).collect()
+    };
+    Ok(Container {
+        command: vec!["/go-runner".to_owned()],
+        args: runner.into_iter().chain(flags).collect(),
+        resources: Resources { requests: quantities("Request"), limits: quantities("Limit") },
+        privileged: true,
+        ..Container::new("kube-proxy", cx.image(image))
+    })
+}
+
+fn pod(cx: &Context, settings: &Settings) -> Result<Pod> {
+    let mut pod = Pod::new("kube-proxy", container(cx, settings)?);
+    let labels = [("tier", "node"), ("kubernetes.io/managed-by", "nodeup")];
+    pod.labels.extend(labels.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    pod.critical(Priority::Node);
+    if cx.config.containerd_config.selinux_enabled {
+        pod.selinux();
+    }
+    pod.mount("logfile", LOG).writable();
+    pod.mount("kubeconfig", if cx.release.mounts_kube_proxy_folder() { FOLDER } else { KUBECONFIG });
+    pod.mount("modules", "/lib/modules");
+    pod.mount("ssl-certs-hosts", "/etc/ssl/certs").host_path("/usr/share/ca-certificates");
+    if cx.config.uses_legacy_gossip {
+        pod.mount("etchosts", "/etc/hosts");
+    }
+    pod.mount("iptableslock", "/run/xtables.lock").writable().host_type("FileOrCreate");
+    Ok(pod)
+}
+
+fn invalid(key: &str, expected: &str) -> Problem {
+    Problem::new(Code::ConfigInvalid, format!("{}.{key}: expected {expected}", Component::KubeProxy.place()))
+}

@@ -1,0 +1,89 @@
+//! The operating system beneath containerd and kubelet.
+
+mod clouds;
+mod container_os;
+mod kernel;
+mod logs;
+mod packages;
+mod time;
+
+use super::{Context, Needs};
+use crate::node::distribution::Project;
+use crate::node::volume::{self, Disk};
+use crate::node::{HEADER, KUBELET, firewall};
+use crate::plan::{Activity, Builder, Enablement, File, Format, Id, Kind, Unit};
+use crate::problem::Result;
+use crate::source::kops::schema::BootConfig;
+
+pub fn needs(boot: &BootConfig, needs: &mut Needs) {
+    clouds::needs(boot.cloud_provider, needs);
+}
+
+pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
+    volumes(cx, plan)?;
+    if cx.runs(Project::ContainerOs) {
+        container_os::plan(plan);
+    }
+    packages::plan(cx, plan)?;
+    kernel::plan(cx, plan)?;
+    time::plan(cx, plan)?;
+    logs::plan(cx, plan)?;
+    clouds::plan(cx, plan);
+    firewall_service(
+        cx,
+        plan,
+        "kubernetes-iptables-setup",
+        "iptables-setup",
+        "Firewall rules for pods",
+        firewall::OPEN,
+    )?;
+    if cx.distribution.is_nftables_only() && cx.release.completes_nftables() {
+        // Its default zone rejects the traffic of pods.
+        mask(plan, "firewalld", &["firewalld.service"]);
+    }
+    Ok(())
+}
+
+fn volumes(cx: &Context, plan: &mut Builder) -> Result<()> {
+    let volumes = &cx.config.volume_mounts;
+    for (index, given) in volumes.iter().enumerate() {
+        let disk = Disk {
+            device: &given.device,
+            path: &given.path,
+            filesystem: if given.filesystem.is_empty() { "ext4" } else { &given.filesystem },
+            format_options: &given.format_options,
+            mount_options: &given.mount_options,
+        };
+        disk.plan(plan).map_err(|problem| problem.at(format_args!("VolumeMounts[{index}]")))?;
+    }
+    volume::hold_services(plan, &volumes.iter().map(|volume| volume.path.as_str()).collect::<Vec<_>>())
+}
+
+/// Plans a script of iptables rules, and the service that runs it.
+pub fn firewall_service(
+    cx: &Context,
+    plan: &mut Builder,
+    unit: &str,
+    name: &str,
+    purpose: &str,
+    script: &str,
+) -> Result<()> {
+    let path = format!("/opt/kops/bin/{name}");
+    plan.add(File::new(&path, Format::Script, script).mode(0o755)).restarts(unit);
+    cx.service(plan, Unit::running(unit), firewall::unit(purpose, &path)?);
+    Ok(())
+}
+
+/// Stops and masks a program's units, except any that a hook has a say in. Gives kops' marker file, and the units.
+pub fn mask(plan: &mut Builder, program: &str, units: &[&str]) -> (Id, Vec<Id>) {
+    let note = format!("{HEADER}# {program} is masked, because it interferes with the pod network.\n");
+    let marker = plan.add(File::new(format!("/etc/kops/{program}-disabled"), Format::Lines, note)).id();
+    let mask = |unit: &&str| {
+        let id = Id::new(Kind::Unit, unit);
+        if !plan.contains(&id) {
+            plan.add(Unit::new(*unit, Activity::Stopped, Enablement::Masked)).only_before(KUBELET);
+        }
+        id
+    };
+    (marker, units.iter().map(mask).collect())
+}
