@@ -1,1 +1,17 @@
-//! The only code that changes the machine.
+//! The only code that changes the machine. It decides nothing: the engine says what to do, and when.
+
+pub mod accounts;
+pub mod files;
+mod folder;
+pub mod hosts;
+pub mod images;
+pub mod modules;
+pub mod mounts;
+pub mod packages;
+pub mod probe;
+pub mod program;
+pub mod random;
+pub mod selinux;
+pub mod sysctl;
+pub mod systemd;
+pub mod volumes;

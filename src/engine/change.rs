@@ -1,0 +1,71 @@
+//! What an apply would do, or did.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Id, UnitName};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub id: Id,
+    pub action: Action,
+    /// May be empty.
+    pub detail: String,
+    /// Unified. Never of a secret, nor of binary data.
+    pub diff: Option<String>,
+    pub restarts: BTreeSet<UnitName>,
+    pub disruption: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    Update,
+    Download,
+    Issue,
+    Install,
+    Load,
+    Set,
+    Mount,
+    Run,
+    Start,
+    Restart,
+    Stop,
+    Enable,
+    Disable,
+    Mask,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub changed: Vec<Id>,
+    /// Also those of earlier passes that still hold. The plan's own warnings are not repeated.
+    pub warnings: Vec<Problem>,
+    /// The apply succeeded if there are none. What only waited for a failed resource is not listed.
+    pub errors: Vec<(Option<Id>, Problem)>,
+}
+
+/// `None` for anything but text, and for text with a private key in it, whatever the plan says of the file.
+pub(super) fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Option<String> {
+    fn showable(bytes: &[u8]) -> Option<&str> {
+        let is_binary = |c: char| c.is_control() && !c.is_ascii_whitespace();
+        let has_key = |text: &str| text.contains("PRIVATE KEY") || text.contains("client-key-data");
+        str::from_utf8(bytes).ok().filter(|text| !text.contains(is_binary) && !has_key(text))
+    }
+    let name = path.to_string_lossy();
+    let lines = similar::TextDiff::from_lines(showable(old.unwrap_or_default())?, showable(new)?);
+    let text = lines.unified_diff().header(if old.is_some() { &name } else { "/dev/null" }, &name).to_string();
+    (!text.is_empty()).then_some(text)
+}
