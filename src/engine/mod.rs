@@ -1,7 +1,67 @@
 //! Brings the machine in line with a plan. Knows resources, and nothing of Kubernetes or clouds.
+//!
+//! An apply observes, prepares all that can fail without touching the machine, observes again, records what its
+//! changes will make due, changes the machine, and checks its health.
 
+mod apply;
 mod change;
+mod edit;
+mod finding;
+mod health;
+mod ledger;
+mod meaning;
+mod order;
+mod pass;
+mod prepare;
+mod preview;
 mod remote;
+mod resources;
+mod schedule;
+mod survey;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 pub use change::{Action, Change, Outcome};
+use pass::Pass;
+pub use preview::preview_blank;
 pub use remote::{Remote, SigningRequest};
+
+use crate::fetch::assets::Cache;
+use crate::fetch::http::Http;
+use crate::pki::Key;
+use crate::plan::Plan;
+use crate::problem::Result;
+use crate::progress::Progress;
+
+#[derive(Clone)]
+pub struct Engine {
+    state_dir: PathBuf,
+    cache: Cache,
+    http: Http,
+    boot_id: String,
+    /// Keys that no server signed, kept for the next attempt since they are slow to make.
+    spare_keys: Arc<Mutex<Vec<Key>>>,
+    /// Held by an apply and by all its threads, which may outlive it if it is cancelled.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Engine {
+    pub fn new(state_dir: PathBuf, cache: Cache, http: Http, boot_id: String) -> Self {
+        Self { state_dir, cache, http, boot_id, spare_keys: Arc::default(), turn: Arc::default() }
+    }
+
+    /// What [`Self::apply`] would change. Writes nothing, and uses no network.
+    pub async fn preview(&self, plan: &Plan) -> Result<Vec<Change>> {
+        preview::preview(&Pass::looking(self, plan)?).await
+    }
+
+    /// Safe to cancel, or to kill, at any point: the next apply goes on from there.
+    pub async fn apply(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress) -> Outcome {
+        let turn = self.turn.clone().lock_owned().await;
+        match Pass::changing(self, plan, progress, turn) {
+            Ok(pass) => apply::apply(&pass, remote).await,
+            Err(problem) => Outcome { errors: vec![(None, problem)], ..Outcome::default() },
+        }
+    }
+}

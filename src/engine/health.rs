@@ -1,0 +1,131 @@
+//! Sees that units answer, and stay up.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::pass::Pass;
+use crate::host::probe;
+use crate::host::program::{Program, with_tail};
+use crate::host::systemd::{Process, UnitState, monotonic_now};
+use crate::plan::{Check, Id, Kind, UnitName};
+use crate::problem::{Code, Problem, Result};
+
+/// kubelet serves its health endpoint a moment before it finds that it cannot run.
+const STEADY: Duration = Duration::from_secs(3);
+const ANSWER_LIMIT: Duration = Duration::from_secs(120);
+/// At boot, a unit's job may be queued behind a user's hook.
+const QUEUE_LIMIT: Duration = Duration::from_mins(15);
+/// One is forgiven: a unit may have started a moment before something that it needs.
+const CRASHES: usize = 2;
+
+pub async fn check_all(pass: &Pass) {
+    let one = async |check: &Check| {
+        let id = Id::new(Kind::Unit, &check.unit);
+        pass.check(Some(&id), verify(pass, &id, check).await);
+    };
+    join_all(pass.checks.iter().map(one)).await;
+}
+
+enum Verdict {
+    Healthy,
+
+    Queued,
+    NotYet(String),
+    Dead(String),
+}
+
+async fn verify(pass: &Pass, id: &Id, check: &Check) -> Result<()> {
+    let mut watch = Watch::default();
+    // A unit that has long been up is not worth a progress event.
+    if matches!(watch.look(pass, check).await?, Verdict::Healthy) {
+        return Ok(());
+    }
+    pass.tracked(id, format!("{} to be healthy", check.unit), watch.until_healthy(pass, id, check)).await
+}
+
+#[derive(Default)]
+struct Watch {
+    /// The start times of the main processes seen, and of those among them that have ended.
+    seen: BTreeSet<Duration>,
+    ended: BTreeSet<Duration>,
+    last_ending: Option<String>,
+}
+
+impl Watch {
+    async fn until_healthy(&mut self, pass: &Pass, id: &Id, check: &Check) -> Result<()> {
+        let began = Instant::now();
+        let (mut deadline, mut told) = (began + ANSWER_LIMIT, false);
+        let cause = loop {
+            sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_millis(500))).await;
+            match self.look(pass, check).await? {
+                Verdict::Healthy => return Ok(()),
+                Verdict::Dead(cause) => break cause,
+                Verdict::NotYet(cause) if Instant::now() >= deadline => break cause,
+                Verdict::NotYet(_) => {}
+                Verdict::Queued if began.elapsed() >= QUEUE_LIMIT => break "still waits for other units".to_owned(),
+                Verdict::Queued => {
+                    deadline = Instant::now() + ANSWER_LIMIT;
+                    if began.elapsed() >= Duration::from_secs(1) && !std::mem::replace(&mut told, true) {
+                        pass.blocked(id, format!("{} is queued behind other units", check.unit));
+                    }
+                }
+            }
+        };
+        let message = with_tail(format!("{} {cause}", check.unit), &journal(&check.unit).await);
+        Err(Problem::new(Code::Unhealthy, message))
+    }
+
+    async fn look(&mut self, pass: &Pass, check: &Check) -> Result<Verdict> {
+        let state = pass.systemd.state(&check.unit).await?;
+        let is_service = check.unit.suffix() == "service" && state.exists;
+        let process = if is_service { pass.systemd.process(&state).await? } else { Process::default() };
+        if let Some(verdict) = self.judge(&state, &process) {
+            return Ok(verdict);
+        }
+        if let Some(probe) = &check.probe
+            && let Err(error) = probe::ask(probe, &pass.engine.http).await
+        {
+            return Ok(Verdict::NotYet(format!("runs, but is not well: {error:#}")));
+        }
+        let is_steady = process.pid == 0 || monotonic_now().saturating_sub(process.started) >= STEADY;
+        Ok(if is_steady { Verdict::Healthy } else { Verdict::NotYet("has only just started".to_owned()) })
+    }
+
+    /// `None` if the unit is up.
+    fn judge(&mut self, state: &UnitState, process: &Process) -> Option<Verdict> {
+        let awaits_restart = state.sub.starts_with("auto-restart");
+        self.ended.extend(self.seen.iter().filter(|started| **started != process.started));
+        if awaits_restart {
+            self.ended.insert(process.started);
+        } else if process.pid != 0 {
+            self.seen.insert(process.started);
+        }
+        self.last_ending = process.ending().or(self.last_ending.take());
+        let ending = self.last_ending.as_ref().map(|ending| format!(" ({ending})")).unwrap_or_default();
+        if self.ended.len() >= CRASHES || (awaits_restart && process.restarts > 0 && has_just_started(process)) {
+            return Some(Verdict::Dead(format!("keeps exiting{ending}")));
+        }
+        match state.active.as_str() {
+            "inactive" | "failed" if state.will_start() => Some(Verdict::Queued),
+            "inactive" | "failed" if !state.sub.ends_with("auto-restart") => {
+                Some(Verdict::Dead(format!("is not running{ending}")))
+            }
+            "active" | "reloading" => None,
+            other => Some(Verdict::NotYet(format!("is still {other}{ending}"))),
+        }
+    }
+}
+
+fn has_just_started(process: &Process) -> bool {
+    monotonic_now().saturating_sub(process.started) < ANSWER_LIMIT
+}
+
+/// The last words of the unit's own processes, or nothing.
+async fn journal(unit: &UnitName) -> String {
+    let options = ["--boot", "--quiet", "--no-pager", "--output=cat", "--lines=3"];
+    let program = Program::new(Code::Unhealthy, "journalctl").args(options).arg(format!("_SYSTEMD_UNIT={unit}"));
+    program.limit(Duration::from_secs(3)).run().await.unwrap_or_default()
+}

@@ -1,0 +1,219 @@
+//! One pass over a plan: what its parts share, and the ledger's way to the disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+
+use super::finding::{Finding, Weight};
+use super::ledger::{Ledger, Tracked};
+use super::resources::assets::Assets;
+use super::resources::units::Due;
+use super::{Engine, Outcome, order};
+use crate::host::selinux;
+use crate::host::systemd::Systemd;
+use crate::pki::Credential;
+use crate::plan::{Check, Id, Plan, Resource, Spec};
+use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::progress::{Event, Progress};
+use crate::state;
+
+const LEDGER: &str = "ledger.json";
+/// Hundreds of files become ready at once, and a thread for each would only cost memory.
+const THREADS: usize = 8;
+
+pub trait Guarded<T> {
+    fn held(&self) -> MutexGuard<'_, T>;
+}
+
+impl<T> Guarded<T> for Mutex<T> {
+    fn held(&self) -> MutexGuard<'_, T> {
+        self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Pass {
+    pub engine: Engine,
+    /// The plan's, followed by the restarts and commands that are called for although the plan does not name them.
+    pub resources: Vec<Arc<Resource>>,
+    pub checks: Vec<Check>,
+    pub progress: Progress,
+    pub systemd: Systemd,
+    pub ledger: Mutex<Ledger>,
+    pub assets: Assets,
+    /// The usable ones, by name.
+    pub credentials: Mutex<BTreeMap<String, Credential>>,
+    pub apt_keys: Mutex<BTreeMap<Id, Vec<u8>>>,
+    pub missing_packages: Mutex<BTreeSet<Id>>,
+    pub due: Mutex<Due>,
+    /// Held while systemd is brought up to date, and says whether all units have been enabled in this pass.
+    pub units_enabled: tokio::sync::Mutex<bool>,
+    pub outcome: Mutex<Outcome>,
+    /// The ledger as it is on disk.
+    saved: Mutex<Ledger>,
+    threads: Semaphore,
+    _turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl Pass {
+    /// For a preview, which never saves what it notes.
+    pub fn looking(engine: &Engine, plan: &Plan) -> Result<Arc<Self>> {
+        let ledger = match state::load(&engine.state_dir.join(LEDGER)) {
+            Err(problem) if problem.code == Code::StateDamaged => None,
+            loaded => loaded?,
+        };
+        Ok(Arc::new(Self::new(engine, plan, ledger.unwrap_or_default())))
+    }
+
+    pub fn changing(engine: &Engine, plan: &Plan, progress: &Progress, turn: OwnedMutexGuard<()>) -> Result<Arc<Self>> {
+        let path = engine.state_dir.join(LEDGER);
+        let (ledger, damage) = match state::load(&path) {
+            Err(problem) if problem.code == Code::StateDamaged => {
+                fs::rename(&path, path.with_added_extension("damaged"))
+                    .or_problem(Code::StateUnwritable, path.display())?;
+                (None, Some(problem))
+            }
+            loaded => (loaded?, None),
+        };
+        let pass = Self::new(engine, plan, ledger.unwrap_or_default());
+        pass.outcome.held().warnings.extend(damage);
+        Ok(Arc::new(Self { progress: progress.clone(), _turn: Some(turn), ..pass }))
+    }
+
+    fn new(engine: &Engine, plan: &Plan, mut ledger: Ledger) -> Self {
+        // A new boot alone is no reason to write.
+        ledger.enter_boot(&engine.boot_id);
+        let resources = plan.resources().iter().cloned().chain(order::unplanned(plan, &ledger));
+        Self {
+            engine: engine.clone(),
+            resources: resources.map(Arc::new).collect(),
+            checks: plan.checks().to_vec(),
+            progress: Progress::default(),
+            systemd: Systemd::default(),
+            assets: Assets::new(plan),
+            credentials: Mutex::default(),
+            apt_keys: Mutex::default(),
+            missing_packages: Mutex::default(),
+            due: Mutex::new(Due::left_in(&ledger)),
+            units_enabled: tokio::sync::Mutex::default(),
+            outcome: Mutex::default(),
+            saved: Mutex::new(ledger.clone()),
+            ledger: Mutex::new(ledger),
+            threads: Semaphore::new(THREADS),
+            _turn: None,
+        }
+    }
+
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _thread = self.threads.acquire().await;
+        let pass = self.clone();
+        tokio::task::spawn_blocking(move || work(&pass)).await.or_problem(Code::FileFailed, "a worker thread")?
+    }
+
+    /// Notes what a change will make due. Gives whether that is news, and so has to be saved before the change is made.
+    pub fn owe(&self, resource: &Resource, finding: &Finding) -> bool {
+        let mut ledger = self.ledger.held();
+        let mut news = false;
+        if !finding.edits.is_empty() && selinux::is_on() {
+            news |= !std::mem::replace(&mut ledger.owes_relabel, true);
+        }
+        if finding.weight == Weight::Quiet {
+            return news;
+        }
+        if resource.spec.is_unit_file() {
+            news |= !std::mem::replace(&mut ledger.boot.owes_reload, true);
+        }
+        for unit in &resource.restarts {
+            news |= ledger.boot.owed_restarts.insert(unit.clone());
+        }
+        for other in &self.resources {
+            if let Spec::Command(command) = &other.spec
+                && command.after_change_of.contains(&resource.id)
+            {
+                news |= ledger.owed_commands.insert(other.id(), command.steps.clone()).is_none();
+            }
+        }
+        // Claimed in advance, or a file written just before a crash could pass for another program's.
+        for edit in finding.edits.iter().filter(|edit| edit.makes_a_file()) {
+            if !ledger.files.contains_key(&edit.path) {
+                let secret = matches!(&resource.spec, Spec::File(file) if file.secret);
+                ledger.files.insert(edit.path.clone(), Tracked::Written { secret });
+                news = true;
+            }
+        }
+        news
+    }
+
+    /// Writes the ledger durably, if it has changed.
+    pub async fn save(self: &Arc<Self>) -> Result<()> {
+        self.blocking(Self::write_ledger).await
+    }
+
+    /// For what has been paid off: losing that only repeats it, so nothing waits. The last save reports any failure.
+    pub fn save_soon(self: &Arc<Self>) {
+        let pass = self.clone();
+        tokio::task::spawn_blocking(move || pass.write_ledger());
+    }
+
+    fn write_ledger(&self) -> Result<()> {
+        let mut saved = self.saved.held();
+        let ledger = self.ledger.held().clone();
+        if ledger != *saved {
+            state::save(&self.state_path(LEDGER), &ledger)?;
+            *saved = ledger;
+        }
+        Ok(())
+    }
+
+    pub fn state_path(&self, name: &str) -> PathBuf {
+        self.engine.state_dir.join(name)
+    }
+
+    /// Tells the listener that some work has begun, and then that it has ended.
+    pub async fn tracked<T>(&self, id: &Id, action: String, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.progress.tell(Event::Started { resource: id.to_string(), action });
+        let result = work.await;
+        self.progress.tell(Event::Finished { resource: id.to_string(), ok: result.is_ok() });
+        result
+    }
+
+    pub fn blocked(&self, id: &Id, reason: String) {
+        tracing::info!(resource = %id, "waiting: {reason}");
+        self.progress.tell(Event::Blocked { resource: id.to_string(), reason });
+    }
+
+    pub fn changed(&self, id: &Id, finding: &Finding) {
+        let Finding { action, detail, .. } = finding;
+        tracing::info!(resource = %id, "{action} {id}{}{detail}", if detail.is_empty() { "" } else { ": " });
+        let mut outcome = self.outcome.held();
+        if !outcome.changed.contains(id) {
+            outcome.changed.push(id.clone());
+        }
+    }
+
+    pub fn warn(&self, problem: Problem) {
+        let mut outcome = self.outcome.held();
+        if !outcome.warnings.contains(&problem) {
+            outcome.warnings.push(problem);
+        }
+    }
+
+    /// Records an error, once however many resources it strikes. Gives whether there was none.
+    pub fn check(&self, id: Option<&Id>, result: Result<()>) -> bool {
+        let Err(problem) = result else { return true };
+        let mut outcome = self.outcome.held();
+        if !outcome.errors.iter().any(|(_, known)| *known == problem) {
+            outcome.errors.push((id.cloned(), problem));
+        }
+        false
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.outcome.held().errors.is_empty()
+    }
+}

@@ -1,0 +1,43 @@
+//! Does all that can fail without touching the machine, side by side: downloads, keys and certificates.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::Remote;
+use super::pass::Pass;
+use super::resources::{assets, certificates, packages};
+use super::survey::Survey;
+use crate::plan::{Id, Kind, Resource};
+
+/// Every failure is recorded in the pass.
+pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, remote: &dyn Remote) {
+    let waiting = &waiting(&pass.resources, survey);
+    let ready = |kind: Kind| {
+        let is_ready = move |id: &Id| id.kind == kind && survey.findings.contains_key(id) && !waiting.contains(id);
+        pass.resources.iter().filter(move |resource| is_ready(&resource.id))
+    };
+    let wanted: BTreeSet<_> = survey.findings.values().filter_map(|finding| finding.asset.as_ref()).collect();
+    let downloads = wanted.into_iter().filter(|id| !waiting.contains(id));
+    let downloads = downloads.map(|id| async move { pass.check(Some(id), assets::obtain(pass, id).await.map(drop)) });
+    let apt_keys = ready(Kind::AptSource)
+        .map(|source| async move { pass.check(Some(&source.id), packages::key(pass, source).await.map(drop)) });
+    let certificates = async {
+        for (id, result) in certificates::issue(pass, ready(Kind::Certificate).collect(), remote).await {
+            pass.check(Some(&id), result);
+        }
+    };
+    tokio::join!(join_all(downloads), join_all(apt_keys), certificates);
+}
+
+/// The resources that need a change to the machine first, as a certificate may need a name in `/etc/hosts`.
+fn waiting<'a>(resources: &'a [Arc<Resource>], survey: &Survey) -> BTreeSet<&'a Id> {
+    let mut waiting = BTreeSet::new();
+    for resource in resources {
+        if resource.needs.iter().any(|need| survey.findings.contains_key(need) || waiting.contains(need)) {
+            waiting.insert(&resource.id);
+        }
+    }
+    waiting
+}

@@ -1,0 +1,203 @@
+//! The kernel, disks, users, host names, images, commands and calls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::assets;
+use crate::engine::finding::Finding;
+use crate::engine::pass::{Guarded, Pass};
+use crate::engine::{Action, Remote};
+use crate::host::program::Program;
+use crate::host::volumes::Contents;
+use crate::host::{accounts, hosts, images, modules, mounts, sysctl, volumes};
+use crate::plan::{
+    BindMount, Call, Command, Hosts, Id, Image, ImageSource, Module, Resource, Spec, Sysctl, User, Volume,
+};
+use crate::problem::{Code, Problem, Result};
+
+const COMMAND_LIMIT: Duration = Duration::from_mins(10);
+/// A command may be starting a unit that is ordered after nodeupd.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn observe_module(pass: &Pass, id: &Id, module: &Module) -> Option<Finding> {
+    if modules::is_present(&module.name) {
+        pass.ledger.held().boot.done.remove(id);
+        return None;
+    }
+    (!pass.ledger.held().is_done(id, module)).then(|| Finding::new(Action::Load, ""))
+}
+
+/// A value is set once in a boot. Whoever changes it after that, such as a network plugin, has its reasons.
+pub fn observe_sysctl(pass: &Pass, id: &Id, sysctl: &Sysctl) -> Option<Finding> {
+    if pass.ledger.held().is_done(id, sysctl) {
+        return None;
+    }
+    let value = sysctl::missing_value(sysctl);
+    if value.is_none() {
+        pass.ledger.held().set_done(id, sysctl, None);
+    }
+    Some(Finding::new(Action::Set, format!("to {}", value?)))
+}
+
+pub fn observe_volume(pass: &Pass, volume: &Volume) -> Result<Option<Finding>> {
+    let Some(mount) = mounts::at(&volume.path)? else { return Ok(Some(mounting_volume(volume))) };
+    // Mounting over it would hide whatever is in use there.
+    if mount.source.canonicalize().ok() != volume.device.canonicalize().ok() {
+        let cause = format!("{} is mounted there, not {}", mount.source.display(), volume.device.display());
+        pass.warn(Problem::new(Code::MountFailed, cause).at(volume.path.display()));
+    }
+    Ok(None)
+}
+
+pub fn mounting_volume(volume: &Volume) -> Finding {
+    Finding::new(
+        Action::Mount,
+        format!("{}, formatted as {} only if blank", volume.device.display(), volume.filesystem),
+    )
+}
+
+pub fn observe_mount(mount: &BindMount) -> Result<Option<Finding>> {
+    Ok((!mounts::is_bound(mount)?).then(|| binding(mount)))
+}
+
+pub fn binding(mount: &BindMount) -> Finding {
+    Finding::new(Action::Mount, mount.source.display().to_string())
+}
+
+pub fn observe_user(user: &User) -> Result<Option<Finding>> {
+    Ok(match accounts::find(&user.name)? {
+        Some(account) if account.is(user) => None,
+        found => Some(Finding::of_path(found.is_some(), format!("UID {}", user.uid))),
+    })
+}
+
+pub fn observe_hosts(planned: &Hosts) -> Result<Option<Finding>> {
+    Ok(hosts::merge(&hosts::read(hosts::PATH.as_ref())?, planned).map(|_| naming(planned)))
+}
+
+pub fn naming(hosts: &Hosts) -> Finding {
+    Finding::new(Action::Update, hosts.records.keys().map(String::as_str).collect::<Vec<_>>().join(", "))
+}
+
+pub fn observe_command(pass: &Pass, id: &Id, command: &Command) -> Option<Finding> {
+    let ledger = pass.ledger.held();
+    let is_due = command.after_change_of.is_empty() && !ledger.is_done(id, &command.steps);
+    (is_due || ledger.owed_commands.contains_key(id)).then(|| running(command))
+}
+
+/// Without the arguments, which may hold secrets.
+pub fn running(command: &Command) -> Finding {
+    let programs: Vec<_> = command.steps.iter().filter_map(|step| step.first()).map(String::as_str).collect();
+    Finding::new(Action::Run, programs.join(", "))
+}
+
+pub fn observe_call(pass: &Pass, id: &Id, call: &Call) -> Option<Finding> {
+    (!pass.ledger.held().is_done(id, call)).then(|| Finding::new(Action::Run, ""))
+}
+
+pub fn observe_image(pass: &Pass, id: &Id, image: &Image) -> Option<Finding> {
+    let ledger = pass.ledger.held();
+    (!ledger.images.contains(id) && !ledger.is_done(id, image)).then(|| loading(image))
+}
+
+pub fn loading(image: &Image) -> Finding {
+    match &image.source {
+        ImageSource::Import(asset) => Finding::new(Action::Load, "").asset(asset),
+        ImageSource::Pull(_) => Finding::new(Action::Download, ""),
+    }
+}
+
+/// Gives `false` if it failed in a way that is only a warning.
+pub async fn apply(pass: &Arc<Pass>, resource: &Resource, remote: &dyn Remote) -> Result<bool> {
+    let id = &resource.id;
+    match &resource.spec {
+        Spec::Module(module) => return Ok(settled(pass, id, module, modules::load(&module.name).await)),
+        Spec::Sysctl(planned) => {
+            let copy = planned.clone();
+            let set =
+                move |_: &Pass| sysctl::missing_value(&copy).map_or(Ok(()), |value| sysctl::set(&copy.key, &value));
+            return Ok(settled(pass, id, planned, pass.blocking(set).await));
+        }
+        Spec::Command(command) => return run(pass, id, command).await,
+        Spec::Image(image) => return load(pass, id, image).await,
+        Spec::Volume(volume) => mount_volume(pass, id, volume).await?,
+        Spec::Mount(mount) => mounts::bind(mount).await?,
+        Spec::User(user) => accounts::set(user).await?,
+        Spec::Hosts(planned) => {
+            let planned = planned.clone();
+            pass.blocking(move |_| hosts::update(hosts::PATH.as_ref(), &planned)).await?;
+        }
+        Spec::Call(call) => {
+            let credential = match call {
+                Call::Discovery(discovery) => pass.credentials.held().get(&discovery.client_certificate).cloned(),
+                Call::Ipv6Prefix => None,
+            };
+            remote.call(call, credential).await?;
+            pass.ledger.held().set_done(id, call, None);
+        }
+        _ => return Err(Problem::new(Code::PlanConflict, "differs, yet there is nothing to do for it").at(id)),
+    }
+    Ok(true)
+}
+
+/// Work that is not tried again in this boot, even if it failed. Gives whether it succeeded.
+fn settled(pass: &Pass, id: &Id, spec: &impl serde::Serialize, result: Result<()>) -> bool {
+    let succeeded = result.is_ok();
+    pass.ledger.held().set_done(id, spec, result.err().map(|problem| problem.at(id)));
+    succeeded
+}
+
+async fn mount_volume(pass: &Arc<Pass>, id: &Id, volume: &Volume) -> Result<()> {
+    if volumes::examine(volume).await? == Contents::Blank {
+        // A local disk comes back blank after a stop, and the runtime's images may have been on it.
+        pass.ledger.held().images.clear();
+        pass.save().await?;
+        tracing::info!(resource = %id, "format {} as {}", volume.device.display(), volume.filesystem);
+        volumes::format(volume).await?;
+    }
+    volumes::mount(volume).await
+}
+
+async fn run(pass: &Arc<Pass>, id: &Id, command: &Command) -> Result<bool> {
+    let steps = async {
+        for step in &command.steps {
+            Program::from_words(Code::CommandFailed, step)?.limit(COMMAND_LIMIT).run().await?;
+        }
+        Ok::<_, Problem>(())
+    };
+    let succeeded = match or_held_up(pass, id, COMMAND_PATIENCE, steps).await {
+        Err(problem) if !command.best_effort => return Err(problem.at(id)),
+        result => settled(pass, id, &command.steps, result),
+    };
+    pass.ledger.held().owed_commands.remove(id);
+    pass.save_soon();
+    Ok(succeeded)
+}
+
+async fn load(pass: &Arc<Pass>, id: &Id, image: &Image) -> Result<bool> {
+    let runtime = &image.runtime;
+    images::wait_for(runtime).await?;
+    match &image.source {
+        ImageSource::Import(asset) => {
+            let (archive, _) = assets::only_file(pass.assets.get(asset)?, &assets::obtain(pass, asset).await?, None)?;
+            images::import(runtime, &archive).await.map_err(|problem| problem.at(id))?;
+        }
+        ImageSource::Pull(reference) => {
+            if let Err(problem) = images::pull(runtime, reference).await {
+                return Ok(settled(pass, id, image, Err(problem)));
+            }
+        }
+    }
+    pass.ledger.held().images.insert(id.clone());
+    Ok(true)
+}
+
+/// Reports work that takes this long as held up, and goes on waiting for it.
+pub async fn or_held_up<T>(pass: &Pass, id: &Id, patience: Duration, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(result) = tokio::time::timeout(patience, &mut work).await {
+        return result;
+    }
+    pass.blocked(id, format!("{id} has taken over {} s", patience.as_secs()));
+    work.await
+}
