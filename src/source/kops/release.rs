@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use super::schema::NodeupConfig;
 use crate::node::distribution::{Distribution, Project};
+use crate::node::version::Version;
 use crate::problem::{Code, Problem};
 
 /// Releases newer than the newest known behave as that one.
@@ -174,7 +175,33 @@ differences! {
     matches_enis_by_driver: since(36, 2),
 }
 
+// The control plane
+differences! {
+    /// Afterwards `channels` is a static pod, and protokube only gossips.
+    protokube_applies_channels: before(36, 0),
+    passes_aliyun_keys: before(30, 0),
+    passes_azure_storage_account: before(35, 1),
+    passes_openstack_tls_setting: since(35, 0),
+    /// From Kubernetes 1.33, whose API server lacks the flag.
+    api_server_drops_cloud_config_flag: since(32, 2),
+    writes_azure_cloud_config: before(36, 0),
+    /// The admin kubeconfig goes to this account, instead of the distribution's.
+    names_azure_admin_user: since(34, 0),
+    advertises_metal_ipv6: since(34, 0),
+    /// It does not start without the cluster's settings for authenticating callers.
+    scheduler_requires_authentication_lookup: since(35, 0),
+}
+
 impl Release {
+    /// Whether kube-apiserver has start-up and readiness probes beside its liveness probe.
+    pub fn probes_api_server_start(self, kubernetes: Version) -> bool {
+        self.since(36, 0) || (self.since(31, 0) && kubernetes >= Version(1, 31))
+    }
+
+    pub fn scheduler_config_version(self, kubernetes: Version) -> &'static str {
+        if self.before(36, 0) && kubernetes < Version(1, 25) { "v1beta2" } else { "v1" }
+    }
+
     pub fn keeps_mac_addresses_after_ubuntu_22(self) -> bool {
         self.before(30, 2) || self.since(32, 1)
     }

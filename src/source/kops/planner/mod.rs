@@ -58,12 +58,15 @@ pub struct Inputs<'a> {
     pub warming: bool,
 }
 
-pub fn needs(boot: &BootConfig, config: &NodeupConfig, _release: Release) -> Needs {
+pub fn needs(boot: &BootConfig, config: &NodeupConfig, release: Release) -> Needs {
     let mut needs = Needs::default();
     system::needs(boot, &mut needs);
     kubelet::needs(boot, config, &mut needs);
     network::needs(config, &mut needs);
     secrets::needs(boot, config, &mut needs);
+    control_plane::needs(&mut needs, boot, config, release);
+    needs.objects.sort();
+    needs.objects.dedup();
     needs.facts.instance_type |= containerd::wants_instance_type(config);
     needs.facts.instance_type &= boot.cloud_provider == Provider::Aws;
     needs
@@ -87,5 +90,6 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     network::plan(cx, plan)?;
     secrets::plan(cx, plan);
     file_assets::plan(cx, plan)?;
+    control_plane::plan(cx, plan)?;
     builder.finish()
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Containerd, GVisor, Networking, NvidiaGpu, Parsed, parse, unused};
+use super::{
+    ApiServerConfig, Containerd, ControlPlaneConfig, DiscoveryService, GVisor, Gossip, Networking, NvidiaGpu,
+    Openstack, Parsed, StaticManifest, parse, unused,
+};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 
@@ -51,17 +54,17 @@ pub struct NodeupConfig {
     /// The instance group's, then the cluster's.
     pub hooks: Vec<Vec<Hook>>,
 
-    pub api_server_config: Option<Value>,
-    pub control_plane_config: Option<Value>,
+    pub api_server_config: Option<ApiServerConfig>,
+    pub control_plane_config: Option<ControlPlaneConfig>,
     pub apiserver_additional_ips: Vec<String>,
     pub etcd_cluster_names: Vec<String>,
     pub etcd_manifests: Vec<String>,
-    pub static_manifests: Vec<Value>,
+    pub static_manifests: Vec<StaticManifest>,
     pub channels: Vec<String>,
     pub channels_manifest: String,
-    pub gossip_config: Option<Value>,
+    pub gossip_config: Gossip,
     pub dns_zone: String,
-    pub discovery_service_with_universe: Option<Value>,
+    pub discovery_service_with_universe: Option<DiscoveryService>,
 
     pub disable_security_group_ingress: Option<bool>,
     pub elb_security_group: Option<String>,
@@ -76,7 +79,7 @@ pub struct NodeupConfig {
     pub azure_tenant_id: String,
     pub azure_resource_group: String,
     pub azure_route_table_name: String,
-    pub openstack: Option<Value>,
+    pub openstack: Openstack,
 }
 
 impl NodeupConfig {

@@ -3,6 +3,7 @@
 mod boot;
 mod config;
 mod containerd;
+mod control_plane;
 mod decode;
 mod networking;
 #[cfg(test)]
@@ -12,5 +13,8 @@ mod unused;
 pub use boot::{BootConfig, ConfigServer, Role};
 pub use config::{ConfigStore, ExecContainer, FileAsset, Hook, ImageArchive, NodeupConfig, VolumeMount};
 pub use containerd::{Containerd, GVisor, Nri, NvidiaGpu};
+pub use control_plane::{
+    ApiServerConfig, Authentication, ControlPlaneConfig, DiscoveryService, Gossip, Oidc, Openstack, StaticManifest,
+};
 pub use decode::{Parsed, parse};
 pub use networking::{EgressProxy, Networking};

@@ -5,6 +5,23 @@ const KEYS: &[(&str, &str)] = &[
     ("images.amd64", "name"),
     ("images.arm64", "name"),
     ("configStore", "base"),
+    ("APIServerConfig.API", "access"),
+    (
+        "APIServerConfig.API.loadBalancer",
+        "accessLog additionalSecurityGroups class crossZoneLoadBalancing idleTimeoutSeconds securityGroupOverride \
+         sslCertificate sslPolicy subnets type",
+    ),
+    (
+        "APIServerConfig.Authentication.aws",
+        "backendMode clusterID cpuLimit cpuRequest identityMappings image memoryLimit memoryRequest",
+    ),
+    ("Openstack", "insecureSkipVerify metadata router"),
+    (
+        "Openstack.blockStorage",
+        "clusterName createStorageClass csiPluginImage csiTopologySupport metricsEnabled override-volume-az",
+    ),
+    ("Openstack.loadbalancer", "flavorID floatingNetwork floatingSubnet subnetID"),
+    ("Openstack.network", "availabilityZoneHints"),
     ("FileAssets", "roles"),
     ("Hooks", "roles"),
     ("NvidiaGPU", "dcgmExporter image"),

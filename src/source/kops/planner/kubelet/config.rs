@@ -75,7 +75,7 @@ fn complete(cx: &Context) -> Result<Settings> {
 }
 
 /// The usual folder is read-only on the immutable distributions.
-fn volume_plugin_folder(cx: &Context) -> &'static str {
+pub fn volume_plugin_folder(cx: &Context) -> &'static str {
     match cx.distribution.project {
         Project::ContainerOs => "/home/kubernetes/flexvolume/",
         Project::Flatcar => "/var/lib/kubelet/volumeplugins/",

@@ -1,6 +1,6 @@
 //! kubelet: its program, its service and its credentials.
 
-mod config;
+pub mod config;
 mod image_credentials;
 mod mounter;
 

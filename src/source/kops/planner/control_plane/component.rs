@@ -1,0 +1,131 @@
+//! What the static pods of the control plane have in common.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use crate::node::distribution::Family;
+use crate::node::pod::{Container, Pod, Priority};
+use crate::plan::{Builder, Directory, File, Format, Id, Owner, Resource, Spec, User};
+use crate::problem::Result;
+use crate::source::kops::planner::{Context, Issued, MANIFESTS, POD_RESTARTS};
+use crate::source::kops::settings::{Component, Settings};
+
+const TRUST_FOLDERS: [&str; 3] = ["/etc/ssl", "/etc/pki/tls", "/etc/pki/ca-trust"];
+/// The runtime makes a missing folder, which it could not do under the read-only `/usr` of other distributions.
+const MORE_TRUST_FOLDERS: [&str; 6] =
+    ["/usr/share/ssl", "/usr/ssl", "/usr/lib/ssl", "/usr/local/openssl", "/var/ssl", "/etc/openssl"];
+
+pub fn settings(cx: &Context, plan: &mut Builder, component: Component, map: &Map<String, Value>) -> Result<Settings> {
+    let settings = Settings::read(component, map, cx.release)?;
+    settings.warnings().iter().for_each(|warning| plan.warn(warning.clone()));
+    Ok(settings)
+}
+
+/// Runs the component with its settings' flags and these, and copies its output to its log file.
+pub fn pod(cx: &Context, name: &str, settings: &Settings, mut flags: Vec<String>) -> Pod {
+    flags.extend(settings.flags());
+    flags.sort();
+    let runner = [format!("--log-file={}", log(name)), "--also-stdout".to_owned(), format!("/usr/local/bin/{name}")];
+    let mut container = Container::new(name, cx.image(settings.text("image").unwrap_or_default()));
+    container.command = vec!["/go-runner".to_owned()];
+    container.args = runner.into_iter().chain(flags).collect();
+    for resource in ["cpu", "memory"] {
+        let amount = |bound| Some((resource.to_owned(), settings.text(&format!("{resource}{bound}"))?.to_owned()));
+        container.resources.requests.extend(amount("Request"));
+        container.resources.limits.extend(amount("Limit"));
+    }
+    for (name, value) in proxy_variables(cx) {
+        container.add_env(name, &value);
+    }
+    let mut pod = Pod::new(name, container);
+    pod.critical(Priority::Cluster);
+    if cx.config.containerd_config.selinux_enabled {
+        pod.selinux();
+    }
+    pod
+}
+
+pub fn proxy_variables(cx: &Context) -> Vec<(&'static str, String)> {
+    let Some(proxy) = &cx.config.networking.egress_proxy else { return Vec::new() };
+    let url = match (proxy.http_proxy.host.expose(), proxy.http_proxy.port) {
+        (host, 0) => format!("http://{host}"),
+        (host, port) => format!("http://{host}:{port}"),
+    };
+    let excludes = &proxy.excludes;
+    vec![
+        ("http_proxy", url.clone()),
+        ("https_proxy", url),
+        ("NO_PROXY", excludes.clone()),
+        ("no_proxy", excludes.clone()),
+    ]
+}
+
+fn log(name: &str) -> String {
+    format!("/var/log/{name}.log")
+}
+
+pub fn mount_log(pod: &mut Pod) {
+    pod.mount("logfile", log(&pod.name)).writable();
+}
+
+/// What it takes to call the cloud and other outside services, and the cluster's CA under this volume name.
+pub fn mount_trust(cx: &Context, pod: &mut Pod, ca_volume: &str) {
+    let more: &[&str] = match cx.distribution.family() {
+        Family::Immutable => &["/usr/share/ca-certificates"],
+        Family::Debian | Family::Rhel => &MORE_TRUST_FOLDERS,
+    };
+    for folder in TRUST_FOLDERS.iter().chain(more) {
+        pod.mount(folder.replace('/', ""), *folder);
+    }
+    if cx.release.has_in_tree_cloud_config() {
+        pod.mount("cloudconfig", super::cloud_config::IN_TREE);
+    }
+    pod.mount(ca_volume, cluster_ca(cx));
+}
+
+pub fn cluster_ca(cx: &Context) -> String {
+    format!("{}/ca.crt", cx.srv())
+}
+
+/// Plans the manifest and the log file. All that the pod reads must be planned already.
+pub fn install(plan: &mut Builder, pod: &Pod) -> Result<()> {
+    let file = manifest_file(&pod.name, pod.to_yaml()?.into_bytes());
+    // A variable may be a credential, or a proxy's URL with its login.
+    plan.add(if pod.container.env.is_empty() { file } else { file.secret() }).disruptive(POD_RESTARTS);
+    plan.add(File::new(log(&pod.name), Format::Exact, "").mode(0o400).only_if_absent());
+    pod.read_only_paths().for_each(|path| reads(plan, &pod.name, path));
+    Ok(())
+}
+
+pub fn manifest_file(name: &str, manifest: Vec<u8>) -> File {
+    File::new(format!("{MANIFESTS}/{name}.manifest"), Format::Yaml, manifest)
+}
+
+/// Marks the files planned so far at or below this path, the config's file assets among them.
+pub fn reads(plan: &mut Builder, pod: &str, path: &str) {
+    let is_read = |resource: &&Resource| matches!(&resource.spec, Spec::File(file) if file.path.starts_with(path));
+    let files: Vec<Id> = plan.iter().filter(is_read).map(Resource::id).collect();
+    for id in files {
+        if let Some(resource) = plan.get_mut(&id) {
+            resource.disruption.get_or_insert_with(|| format!("{pod} reads it while it runs"));
+        }
+    }
+}
+
+/// Plans `STEM.crt` and `STEM.key` with their folder, and gives their paths.
+pub fn add_pair(plan: &mut Builder, issued: &Issued, stem: &str, owner: &Owner) -> [String; 2] {
+    let [certificate, key] = ["crt", "key"].map(|suffix| format!("{stem}.{suffix}"));
+    if let Some(folder) = Path::new(stem).parent() {
+        plan.add(Directory::new(folder));
+    }
+    plan.add(issued.certificate_file(certificate.clone()).owner(owner.clone()));
+    plan.add(issued.key_file(key.clone()).owner(owner.clone()));
+    [certificate, key]
+}
+
+/// The account of a container that does not run as root. Its number is fixed in kops' manifests.
+pub fn add_user(plan: &mut Builder, name: &str, uid: u32, home: Option<&str>) -> Owner {
+    plan.add(User { name: name.to_owned(), uid, shell: "/sbin/nologin".into(), home: home.map(Into::into) });
+    Owner::user(name)
+}

@@ -1,0 +1,46 @@
+//! etcd-manager: its manifests from the state store, and the CAs from which it issues its own certificates.
+
+use std::path::Path;
+
+use super::{component, keyset, store};
+use crate::plan::{Builder, File, Format};
+use crate::problem::{Code, Problem, Result};
+use crate::source::kops::planner::{Context, Needs, POD_RESTARTS};
+use crate::source::kops::schema::NodeupConfig;
+
+/// kube-apiserver has one client certificate for all of these, so they share the CA of their clients.
+const API_SERVER_CLUSTERS: [&str; 3] = ["main", "events", "leases"];
+
+/// The file name and the keyset of each CA of one etcd cluster.
+fn authorities(cluster: &str) -> [(&'static str, String); 3] {
+    ["etcd-manager-ca", "etcd-peers-ca", "etcd-clients-ca"].map(|name| {
+        let shared = name == "etcd-clients-ca" && API_SERVER_CLUSTERS.contains(&cluster);
+        (name, if shared { name.to_owned() } else { format!("{name}-{cluster}") })
+    })
+}
+
+pub fn needs(needs: &mut Needs, config: &NodeupConfig) {
+    needs.objects.extend(config.etcd_manifests.iter().cloned());
+    for (_, keyset) in config.etcd_cluster_names.iter().flat_map(|cluster| authorities(cluster)) {
+        keyset::need(needs, config, &keyset);
+    }
+}
+
+pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
+    for cluster in &cx.config.etcd_cluster_names {
+        let folder = format!("/etc/kubernetes/pki/etcd-manager-{cluster}");
+        for (name, keyset) in authorities(cluster) {
+            plan.add(File::new(format!("{folder}/{name}.crt"), Format::Pem, cx.ca(&keyset)?));
+            plan.add(keyset::keypair(cx, &keyset)?.key_file(format!("{folder}/{name}.key"))?);
+        }
+        component::reads(plan, "etcd-manager", &folder);
+    }
+    for (position, location) in cx.config.etcd_manifests.iter().enumerate() {
+        let nameless = || Problem::new(Code::ConfigInvalid, format!("etcdManifests[{position}]: expected a file"));
+        let name = format!("etcd-{}", Path::new(location).file_stem().ok_or_else(nameless)?.display());
+        // On some clouds its environment has the credentials for backups.
+        let file = component::manifest_file(&name, store::object(cx, location)?.to_vec()).mode(0o440).secret();
+        plan.add(file).disruptive(POD_RESTARTS);
+    }
+    Ok(())
+}
