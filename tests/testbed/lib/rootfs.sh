@@ -16,14 +16,18 @@ debian_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | awk '/^https?:/ && !seen++'
 }
 
+# mmdebstrap ignores the host's apt settings, but those that say how to reach the mirror apply to it too.
+host_apt_settings() { apt-config dump | grep -iE '^Acquire::(https?::(proxy|cainfo)|Check-|Retries)' || true; }
+
 # from_debian SUITE VARIANT PACKAGES TARGET: with no mirror given, mmdebstrap takes Debian's own.
 from_debian() {
-    local mirror
+    local mirror settings
     need mmdebstrap mmdebstrap
     [[ -e $KEYRING ]] || die "$KEYRING is missing: install the package debian-archive-keyring"
     mirror=$(debian_mirror)
+    mapfile -t settings < <(host_apt_settings)
     unshare --mount mmdebstrap --quiet --mode=root --keyring="$KEYRING" --variant="$2" --include="$3" \
-        --skip=output/dev --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
+        --skip=output/dev --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' "${settings[@]/#/--aptopt=}" \
         --dpkgopt='path-exclude=/usr/share/locale/*' "$1" "$4" ${mirror:+"$mirror"} </dev/null
 }
 
@@ -31,8 +35,9 @@ from_debian() {
 generalize() {
     local unit
     truncate --size 0 "$1"/etc/{machine-id,resolv.conf,apt/sources.list}
+    rm -f "$1/etc/apt/apt.conf.d/99mmdebstrap"
     for unit in console-getty.service getty.target apt-daily.timer apt-daily-upgrade.timer \
-        sys-kernel-debug.mount sys-kernel-tracing.mount dev-hugepages.mount; do
+        sys-kernel-config.mount sys-kernel-debug.mount sys-kernel-tracing.mount dev-hugepages.mount; do
         ln -s /dev/null "$1/etc/systemd/system/$unit"
     done
 }
