@@ -1,7 +1,8 @@
 //! What the engine has to remember, because the machine does not show it, or not cheaply.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::host::files::Stamp;
 use crate::plan::{Id, UnitName};
-use crate::problem::Problem;
-use crate::state::Record;
+use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::state::{self, Record};
+
+const FILE: &str = "ledger.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +27,8 @@ pub struct Ledger {
     /// Commands that a change made due, with their steps, since the next plan may no longer have them.
     pub owed_commands: BTreeMap<Id, Vec<Vec<String>>>,
     pub owes_relabel: bool,
+    /// Files may hold another instance's keys, so none is taken over.
+    pub has_foreign_keys: bool,
     pub boot: Boot,
 }
 
@@ -96,10 +101,33 @@ fn seconds_from_now(delay: Duration) -> u64 {
 }
 
 impl Ledger {
-    /// Forgets what held only for another boot.
-    pub fn enter_boot(&mut self, id: &str) {
+    /// A damaged one counts as empty, and comes with a warning.
+    pub fn read(state_dir: &Path) -> Result<(Self, Option<Problem>)> {
+        match state::load(&state_dir.join(FILE)) {
+            Err(problem) if problem.code == Code::StateDamaged => Ok((Self::default(), Some(problem))),
+            loaded => Ok((loaded?.unwrap_or_default(), None)),
+        }
+    }
+
+    /// Like [`Self::read`], and sets a damaged one aside.
+    pub fn open(state_dir: &Path) -> Result<(Self, Option<Problem>)> {
+        let (ledger, damage) = Self::read(state_dir)?;
+        if damage.is_some() {
+            let path = state_dir.join(FILE);
+            fs::rename(&path, path.with_added_extension("damaged"))
+                .or_problem(Code::StateUnwritable, path.display())?;
+        }
+        Ok((ledger, damage))
+    }
+
+    pub fn save(&self, state_dir: &Path) -> Result<()> {
+        state::save(&state_dir.join(FILE), self)
+    }
+
+    /// Without what held only for another boot.
+    pub fn in_boot(mut self, id: &str) -> Self {
         if self.boot.id == id {
-            return;
+            return self;
         }
         let earlier = std::mem::replace(&mut self.boot, Boot { id: id.to_owned(), ..Boot::default() });
         for path in &earlier.unsynced {
@@ -107,6 +135,7 @@ impl Ledger {
                 *stamp = None;
             }
         }
+        self
     }
 
     pub fn owes_anything(&self) -> bool {

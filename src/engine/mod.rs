@@ -18,11 +18,14 @@ mod remote;
 mod resources;
 mod schedule;
 mod survey;
+#[cfg(test)]
+mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use change::{Action, Change, Outcome};
+use ledger::Ledger;
 use pass::Pass;
 pub use preview::preview_blank;
 pub use remote::{Remote, SigningRequest};
@@ -49,6 +52,14 @@ pub struct Engine {
 impl Engine {
     pub fn new(state_dir: PathBuf, cache: Cache, http: Http, boot_id: String) -> Self {
         Self { state_dir, cache, http, boot_id, spare_keys: Arc::default(), turn: Arc::default() }
+    }
+
+    /// The disk came from another instance: drops its keys and what it did in its boot, and keeps what describes the
+    /// disk. Can be repeated if it is interrupted. Blocks.
+    pub fn forget_instance(state_dir: &Path) -> Result<()> {
+        let (ledger, _damage) = Ledger::open(state_dir)?;
+        Ledger { has_foreign_keys: true, ..ledger.in_boot("") }.save(state_dir)?;
+        resources::certificates::forget_all(state_dir)
     }
 
     /// What [`Self::apply`] would change. Writes nothing, and uses no network.

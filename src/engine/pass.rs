@@ -1,8 +1,6 @@
 //! One pass over a plan: what its parts share, and the ledger's way to the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{OwnedMutexGuard, Semaphore};
@@ -18,9 +16,7 @@ use crate::pki::Credential;
 use crate::plan::{Check, Id, Plan, Resource, Spec};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::progress::{Event, Progress};
-use crate::state;
 
-const LEDGER: &str = "ledger.json";
 /// Hundreds of files become ready at once, and a thread for each would only cost memory.
 const THREADS: usize = 8;
 
@@ -60,31 +56,19 @@ pub struct Pass {
 impl Pass {
     /// For a preview, which never saves what it notes.
     pub fn looking(engine: &Engine, plan: &Plan) -> Result<Arc<Self>> {
-        let ledger = match state::load(&engine.state_dir.join(LEDGER)) {
-            Err(problem) if problem.code == Code::StateDamaged => None,
-            loaded => loaded?,
-        };
-        Ok(Arc::new(Self::new(engine, plan, ledger.unwrap_or_default())))
+        Ok(Arc::new(Self::new(engine, plan, Ledger::read(&engine.state_dir)?.0)))
     }
 
     pub fn changing(engine: &Engine, plan: &Plan, progress: &Progress, turn: OwnedMutexGuard<()>) -> Result<Arc<Self>> {
-        let path = engine.state_dir.join(LEDGER);
-        let (ledger, damage) = match state::load(&path) {
-            Err(problem) if problem.code == Code::StateDamaged => {
-                fs::rename(&path, path.with_added_extension("damaged"))
-                    .or_problem(Code::StateUnwritable, path.display())?;
-                (None, Some(problem))
-            }
-            loaded => (loaded?, None),
-        };
-        let pass = Self::new(engine, plan, ledger.unwrap_or_default());
+        let (ledger, damage) = Ledger::open(&engine.state_dir)?;
+        let pass = Self::new(engine, plan, ledger);
         pass.outcome.held().warnings.extend(damage);
         Ok(Arc::new(Self { progress: progress.clone(), _turn: Some(turn), ..pass }))
     }
 
-    fn new(engine: &Engine, plan: &Plan, mut ledger: Ledger) -> Self {
+    fn new(engine: &Engine, plan: &Plan, ledger: Ledger) -> Self {
         // A new boot alone is no reason to write.
-        ledger.enter_boot(&engine.boot_id);
+        let ledger = ledger.in_boot(&engine.boot_id);
         let resources = plan.resources().iter().cloned().chain(order::unplanned(plan, &ledger));
         Self {
             engine: engine.clone(),
@@ -164,14 +148,10 @@ impl Pass {
         let mut saved = self.saved.held();
         let ledger = self.ledger.held().clone();
         if ledger != *saved {
-            state::save(&self.state_path(LEDGER), &ledger)?;
+            ledger.save(&self.engine.state_dir)?;
             *saved = ledger;
         }
         Ok(())
-    }
-
-    pub fn state_path(&self, name: &str) -> PathBuf {
-        self.engine.state_dir.join(name)
     }
 
     /// Tells the listener that some work has begun, and then that it has ended.

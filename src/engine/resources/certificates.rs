@@ -1,7 +1,7 @@
 //! Keys and certificates: kept in the state folder, taken over from the files that hold them, or newly made.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -19,6 +19,7 @@ use crate::plan::{Certificate, Id, Issuer, LocalIssuer, RemoteIssuer, Resource, 
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::state::{self, Record};
 
+const FOLDER: &str = "certificates";
 /// Renewal begins months before it is needed, and a whole fleet may be asking.
 const RENEWAL_PAUSE: Duration = Duration::from_hours(6);
 
@@ -33,7 +34,15 @@ impl Record for Stored {
 }
 
 fn path(pass: &Pass, name: &str) -> PathBuf {
-    pass.state_path(&format!("certificates/{name}.json"))
+    pass.engine.state_dir.join(FOLDER).join(format!("{name}.json"))
+}
+
+pub fn forget_all(state_dir: &Path) -> Result<()> {
+    let folder = state_dir.join(FOLDER);
+    if folder.exists() {
+        std::fs::remove_dir_all(&folder).or_problem(Code::StateUnwritable, folder.display())?;
+    }
+    files::sync(&[folder])
 }
 
 /// Also makes a usable credential known to the pass. Blocks.
@@ -62,6 +71,9 @@ fn find(pass: &Pass, id: &Id, wanted: &Certificate) -> Result<Option<Credential>
         Err(problem) if problem.code == Code::StateDamaged => pass.warn(problem),
         Err(problem) => return Err(problem),
         Ok(None) => {}
+    }
+    if pass.ledger.held().has_foreign_keys {
+        return Ok(None);
     }
     let holders = pass.resources.iter().filter_map(|resource| match &resource.spec {
         Spec::File(file) if file.content.sources().contains(id) => files::read(&file.path, LARGEST_TEXT).ok(),

@@ -43,12 +43,13 @@ pub fn observe(pass: &Pass, id: &Id, unpack: &Unpack) -> Result<Option<Finding>>
     for (path, item) in &items {
         differences.extend(compare(pass, path, item, leave_replaced)?);
     }
+    // Also before the missing files are written: from then on the archive no longer looks like another's work.
+    if differences.is_empty() || leave_replaced {
+        let paths = items.iter().map(|(path, item)| (path.clone(), item.mode)).collect();
+        let unpacked = Unpacked { fingerprint: fingerprint(&(unpack, &checksum)), paths };
+        pass.ledger.held().unpacked.insert(id.clone(), unpacked);
+    }
     if differences.is_empty() {
-        let paths = items.into_iter().map(|(path, item)| (path, item.mode)).collect();
-        pass.ledger
-            .held()
-            .unpacked
-            .insert(id.clone(), Unpacked { fingerprint: fingerprint(&(unpack, &checksum)), paths });
         return Ok(None);
     }
     let is_quiet = differences.iter().all(|difference| difference.weight == Weight::Quiet);
@@ -67,7 +68,7 @@ fn is_intact(pass: &Pass, path: &Path, mode: Option<u32>) -> bool {
         (Some(Tracked::Installed { stamp, .. }), Some(mode)) => {
             *stamp == Some(Stamp::of(&found)) && Attributes::of(&found) == Attributes::own(mode)
         }
-        (Some(Tracked::Installed { stamp: None, .. }), None) | (_, Some(_)) => false,
+        (Some(Tracked::Installed { stamp: None, .. } | Tracked::Written { .. }), None) | (_, Some(_)) => false,
         (_, None) => true,
     }
 }
