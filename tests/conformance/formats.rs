@@ -47,9 +47,11 @@ fn pem_blocks(text: &str) -> Result<Value> {
     Ok(json!(blocks))
 }
 
+/// Go writes these fields of kubelet's config even when they are unset.
 fn document(mut value: Value) -> Value {
     if value["kind"] == "KubeletConfiguration" {
         let zeros = [
+            ("/containerRuntimeEndpoint", json!("")),
             ("/logging/flushFrequency", json!(0)),
             ("/logging/verbosity", json!(0)),
             ("/logging/options/json/infoBufferSize", json!("0")),

@@ -12,7 +12,7 @@ use super::system::tidy;
 use crate::diff::Differences;
 
 pub fn compare(comparison: &Comparison, found: &mut Differences) -> Result<()> {
-    let (mut local, mut remote, mut registration) = (Vec::new(), Vec::new(), None);
+    let (mut local, mut remote, mut registrations) = (Vec::new(), Vec::new(), Vec::new());
     for resource in comparison.planned.resources {
         match &resource.spec {
             Spec::Certificate(certificate) => match &certificate.issuer {
@@ -22,14 +22,14 @@ pub fn compare(comparison: &Comparison, found: &mut Differences) -> Result<()> {
                 }
                 Issuer::Remote(issuer) => remote.push((certificate, issuer)),
             },
-            Spec::Call(Call::Discovery(call)) => registration = Some(registered(call)),
+            Spec::Call(Call::Discovery(call)) => registrations.push(registered(call)),
             _ => {}
         }
     }
     let expected: Vec<_> = comparison.expected.certificates.iter().cloned().map(tidy).collect();
     found.same_entries("certificates", &expected, &local);
     compare_bootstrap(comparison, &remote, found);
-    found.equal("discoveryRegistration", &comparison.expected.discovery_registration, registration);
+    found.equal("discoveryRegistration", &comparison.expected.discovery_registration, registrations);
     Ok(())
 }
 

@@ -29,8 +29,8 @@ pub struct Expected {
     pub load_images: Vec<Value>,
     pub pull_images: Vec<Value>,
     pub extract_archives: Vec<Value>,
-    pub ipv6_prefix: Option<Value>,
-    pub discovery_registration: Option<Value>,
+    pub ipv6_prefix: Vec<Value>,
+    pub discovery_registration: Vec<Value>,
     pub commands: Vec<Vec<String>>,
 }
 

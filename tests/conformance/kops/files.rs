@@ -86,8 +86,8 @@ fn compare_body(comparison: &Comparison, file: &File, entry: &Entry, found: &mut
         (Body::Link(target), ..) => found.equal(format_args!("{place} target"), &file.symlink, target),
         (Body::Asset(asset), ..) => found.equal(format_args!("{place} asset"), &file.asset, asset),
         (Body::Bytes(bytes), Some(text), _) => compare_bytes(file, text.as_bytes(), bytes, entry, found)?,
-        (Body::Bytes(bytes), None, Some(location)) => {
-            let stored = comparison.case.object(location).context("the store lacks this file")?;
+        (Body::Bytes(bytes), None, Some(path)) => {
+            let stored = comparison.case.object(&format!("/state/{path}")).context("the store lacks this file")?;
             compare_bytes(file, &stored, bytes, entry, found)?;
         }
         (Body::Bytes(_), None, None) => {

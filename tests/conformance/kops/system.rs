@@ -26,7 +26,7 @@ pub fn compare(comparison: &Comparison, found: &mut Differences, matched: &Match
         ("bindMounts", &expected.bind_mounts),
         ("etcHosts", &expected.etc_hosts),
         ("extractArchives", &archives),
-        ("ipv6Prefix", expected.ipv6_prefix.as_slice()),
+        ("ipv6Prefix", &expected.ipv6_prefix),
         ("kernelModules", &expected.kernel_modules),
         ("loadImages", &expected.load_images),
         ("packages", &expected.packages),
