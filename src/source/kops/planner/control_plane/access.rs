@@ -6,7 +6,7 @@ use super::{component, store};
 use crate::cloud::Provider;
 use crate::facts::Account;
 use crate::node::{pod, yaml};
-use crate::plan::{Builder, Directory, File, Format, Owner, Part};
+use crate::plan::{Builder, Directory, File, Format, Owner, Part, Spec};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::{Context, Needs, POD_RESTARTS, Subject};
 use crate::source::kops::release::Release;
@@ -34,7 +34,12 @@ pub fn plan_kubectl(cx: &Context, plan: &mut Builder) -> Result<()> {
     if let Some(account) = login_account(cx).filter(|account| account.home.is_absolute()) {
         let (folder, owner) = (account.home.join(".kube"), Owner::user_and_group(&account.name, &account.group));
         plan.add(File::new(folder.join("config"), Format::Yaml, kubeconfig).mode(0o400).owner(owner.clone()));
-        plan.add(Directory::new(folder).mode(0o700).owner(owner));
+        let private = Spec::from(Directory::new(folder).mode(0o700).owner(owner));
+        match plan.get_mut(&private.id()) {
+            // A file asset in it has planned it with the usual mode.
+            Some(planned) => planned.spec = private,
+            None => _ = plan.add(private),
+        }
     }
     Ok(())
 }

@@ -42,6 +42,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
         return Ok(());
     }
     plan.add(file(cx, EXTERNAL)?);
+    warn_of_quotes(cx, plan);
     if cx.release.has_in_tree_cloud_config() {
         let in_tree = plan.add(file(cx, IN_TREE)?);
         if kubelet.text("cloudProvider").is_some_and(|provider| provider != "external") {
@@ -69,7 +70,7 @@ fn file(cx: &Context, path: &str) -> Result<File> {
         }
         Provider::OpenStack => {
             for (key, names) in OPENSTACK_LOGIN {
-                ini.set(key, quoted(names.iter().find_map(|name| cx.facts.env(name)).unwrap_or_default()));
+                ini.set(key, format_args!("\"{}\"", first_set(cx, names)));
             }
             openstack_services(&mut ini, &config.openstack);
         }
@@ -77,6 +78,20 @@ fn file(cx: &Context, path: &str) -> Result<File> {
     }
     let file = File::new(path, Format::Unit, ini.finish()?);
     Ok(if cx.provider == Provider::OpenStack { file.secret() } else { file })
+}
+
+fn first_set<'a>(cx: &'a Context, variables: &[&str]) -> &'a str {
+    variables.iter().find_map(|name| cx.facts.env(name)).unwrap_or_default()
+}
+
+/// kops puts these values between quotes as they are. They stay on their line, but may be read as other text.
+fn warn_of_quotes(cx: &Context, plan: &mut Builder) {
+    for (key, names) in OPENSTACK_LOGIN {
+        if cx.provider == Provider::OpenStack && first_set(cx, names).contains(['"', '\\']) {
+            let cause = format!("{EXTERNAL}: {key} has a quote or a backslash, which its readers take as syntax");
+            plan.warn(Problem::new(Code::ConfigUnsupported, cause));
+        }
+    }
 }
 
 fn azure(config: &NodeupConfig) -> Value {
@@ -167,8 +182,4 @@ impl Ini {
             None => Ok(self.lines.join("\n") + "\n"),
         }
     }
-}
-
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
