@@ -36,10 +36,14 @@ def join(cluster: Cluster, worker: Worker) -> None:
     print(f"\nThe pod printed: {printed.strip()}")
 
 
+def protect_clean_up() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
 def stop(number: int, _frame: FrameType | None) -> None:
-    """Unwind, which removes the nodes. A second signal must not cut that short."""
-    for each in STOP_SIGNALS:
-        signal.signal(each, signal.SIG_IGN)
+    """Unwind, which removes the nodes."""
+    protect_clean_up()
     sys.exit(128 + number)
 
 
@@ -53,6 +57,8 @@ def main() -> None:
         except Exception:
             print(worker.diagnosis(), file=sys.stderr)
             raise
+        finally:
+            protect_clean_up()
     say("The nodes are removed")
 
 
