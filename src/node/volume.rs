@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::unit::{self, UnitFile};
 use super::{CONTAINERD, KUBELET};
-use crate::plan::{Activity, Builder, Enablement, File, Format, Unit, Volume};
+use crate::plan::{Activity, Builder, Enablement, File, Format, Resource, Unit, Volume};
 use crate::problem::{Code, Problem, Result};
 
 pub struct Disk<'a> {
@@ -16,16 +16,16 @@ pub struct Disk<'a> {
 }
 
 impl Disk<'_> {
-    /// A mount unit brings the disk back at boot, whether or not nodeupd runs.
-    pub fn plan(&self, plan: &mut Builder) -> Result<()> {
+    /// Gives the volume's resource. A mount unit brings the disk back at boot, whether or not nodeupd runs.
+    pub fn plan<'p>(&self, plan: &'p mut Builder) -> Result<&'p mut Resource> {
         self.validate()?;
-        let volume = plan.add(self.volume()).disruptive("a new mount hides the files that pods use there").id();
+        let volume = plan.add(self.volume()).id();
         let name = unit::mount_name(Path::new(self.path));
         let path = format!("/etc/systemd/system/{name}");
         // The unit must not be enabled, or be pulled in, while the device is still blank.
         plan.add(File::new(path, Format::Unit, self.mount_unit().render()?)).needs(volume).extra();
         plan.add(Unit::new(name, Activity::Unmanaged, Enablement::Enabled)).extra();
-        Ok(())
+        Ok(plan.add(self.volume()).disruptive("a new mount hides the files that pods use there"))
     }
 
     fn validate(&self) -> Result<()> {

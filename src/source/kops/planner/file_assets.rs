@@ -46,6 +46,9 @@ fn file(asset: &FileAsset, path: &str) -> Result<File> {
     if asset.path.is_empty() && asset.name.is_empty() {
         return Err(invalid("it has neither a name nor a path"));
     }
+    if !path.starts_with('/') || path.split('/').any(|part| part == "..") {
+        return Err(invalid("the path must be absolute, and without \"..\""));
+    }
     let text = asset.content.expose();
     let content =
         if asset.is_base64 { decode(text).ok_or(invalid("the content is not base64"))? } else { text.clone().into() };

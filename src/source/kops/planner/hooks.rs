@@ -1,11 +1,12 @@
 //! The systemd units that users add to a node, or turn off.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::Context;
 use crate::node::unit::{self, UnitFile};
 use crate::node::{CONTAINERD, KUBELET};
-use crate::plan::{Activity, Builder, Enablement, Id, Kind, Unit, UnitName};
+use crate::plan::{Activity, Builder, Enablement, Id, Kind, Resource, Spec, Unit, UnitName};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::{ExecContainer, Hook};
 
@@ -19,19 +20,20 @@ const MOUNTS: [(&str, &str, &str); 3] = [
 ];
 
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
-    let mut taken = BTreeSet::new();
-    for (list, hooks) in cx.config.hooks.iter().enumerate() {
-        for (index, hook) in hooks.iter().enumerate() {
+    distinct(cx)
+        .try_for_each(|(place, name, hook)| add(cx, plan, &name, hook, &place).map_err(|problem| problem.at(place)))
+}
+
+/// Each hook with its place in the config and its name. The instance group's come first, and override the cluster's.
+fn distinct<'a>(cx: &Context<'a>) -> impl Iterator<Item = (String, String, &'a Hook)> + use<'a> {
+    let all = cx.config.hooks.iter().enumerate().flat_map(|(list, hooks)| {
+        hooks.iter().enumerate().map(move |(index, hook)| {
             let unnamed = format!("kops-hook-{index}{}", if list == 0 { "-ig" } else { "" });
-            let name = if hook.name.is_empty() { &unnamed } else { &hook.name };
-            // The instance group's hooks come first, and override the cluster's.
-            if taken.insert(UnitName::from(name.as_str())) {
-                let place = format!("Hooks[{list}][{index}]");
-                add(cx, plan, name, hook, &place).map_err(|problem| problem.at(place))?;
-            }
-        }
-    }
-    Ok(())
+            (format!("Hooks[{list}][{index}]"), if hook.name.is_empty() { unnamed } else { hook.name.clone() }, hook)
+        })
+    });
+    let mut taken = BTreeSet::new();
+    all.filter(move |(_, name, _)| taken.insert(UnitName::from(name.as_str())))
 }
 
 fn add(cx: &Context, plan: &mut Builder, name: &str, hook: &Hook, place: &str) -> Result<()> {
@@ -71,6 +73,36 @@ fn order(plan: &mut Builder, unit: &UnitName, hook: &Hook) -> Result<()> {
         resource.only_before(CONTAINERD);
     }
     Ok(())
+}
+
+/// Makes each hook run again when its program or an environment file changes, if those are planned too.
+pub fn follow_inputs(cx: &Context, plan: &mut Builder) {
+    for (_, name, hook) in distinct(cx).filter(|(.., hook)| hook.enabled != Some(false)) {
+        let Ok(Some(definition)) = definition(&name, hook) else { continue };
+        let inputs: Vec<_> = inputs(&definition).collect();
+        let makers = plan.iter().filter(|resource| inputs.iter().any(|path| makes(&resource.spec, path)));
+        for id in makers.map(Resource::id).collect::<Vec<_>>() {
+            if let Some(maker) = plan.get_mut(&id) {
+                maker.restarts(name.as_str());
+            }
+        }
+    }
+}
+
+fn inputs(definition: &str) -> impl Iterator<Item = &Path> {
+    let entries = definition.lines().filter_map(|line| line.split_once('='));
+    let values = entries.filter(|(key, _)| matches!(key.trim(), "ExecStart" | "EnvironmentFile"));
+    let words = values.filter_map(|(_, value)| value.split_whitespace().next());
+    words.map(|word| Path::new(word.trim_start_matches(['-', '+', '!', ':', '@']).trim_matches('"')))
+}
+
+fn makes(spec: &Spec, path: &Path) -> bool {
+    match spec {
+        Spec::File(file) => file.path == path,
+        // containerd's archive, for `ctr`.
+        Spec::Unpack(unpack) => unpack.target("bin/ctr").is_some_and(|target| target == path),
+        _ => false,
+    }
 }
 
 fn definition(name: &str, hook: &Hook) -> Result<Option<String>> {

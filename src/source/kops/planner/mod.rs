@@ -13,6 +13,8 @@ mod kubelet;
 mod network;
 mod secrets;
 mod system;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -91,5 +93,6 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     secrets::plan(cx, plan);
     file_assets::plan(cx, plan)?;
     control_plane::plan(cx, plan)?;
+    hooks::follow_inputs(cx, plan);
     builder.finish()
 }

@@ -148,6 +148,9 @@ fn config_file(cx: &Context, settings: &Settings) -> Result<String> {
         set("tlsCertFile", &certificate);
         set("tlsPrivateKeyFile", &key);
         set("containerRuntimeEndpoint", &format!("unix://{}", containerd::socket(cx)));
+    } else {
+        // As nodeup writes it, so that taking over finds nothing to change. The flag has the value.
+        set("containerRuntimeEndpoint", "");
     }
     yaml::to_string(&config)
 }

@@ -7,6 +7,8 @@ mod logs;
 mod packages;
 mod time;
 
+use std::path::Path;
+
 use super::{Context, Needs};
 use crate::node::distribution::Project;
 use crate::node::volume::{self, Disk};
@@ -46,6 +48,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
 
 fn volumes(cx: &Context, plan: &mut Builder) -> Result<()> {
     let volumes = &cx.config.volume_mounts;
+    let mut previous = None;
     for (index, given) in volumes.iter().enumerate() {
         let disk = Disk {
             device: &given.device,
@@ -54,7 +57,12 @@ fn volumes(cx: &Context, plan: &mut Builder) -> Result<()> {
             format_options: &given.format_options,
             mount_options: &given.mount_options,
         };
-        disk.plan(plan).map_err(|problem| problem.at(format_args!("VolumeMounts[{index}]")))?;
+        let volume = disk.plan(plan).map_err(|problem| problem.at(format_args!("VolumeMounts[{index}]")))?;
+        // They go in turn, since two may name one device. One that lies within a later one waits for that instead.
+        if !volumes.iter().skip(index + 1).any(|later| Path::new(&given.path).starts_with(&later.path)) {
+            let id = volume.id();
+            volume.needs.extend(previous.replace(id));
+        }
     }
     volume::hold_services(plan, &volumes.iter().map(|volume| volume.path.as_str()).collect::<Vec<_>>())
 }
