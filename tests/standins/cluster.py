@@ -47,10 +47,10 @@ class Cluster:
             yield cls(name, node, account)
 
     @contextmanager
-    def worker(self, label: str = "worker", group: str | None = None) -> Iterator[Worker]:
+    def worker(self, label: str = "worker", group: str | None = None, vm: bool = False) -> Iterator[Worker]:
         """A fresh EC2 instance with stand-ins of its own. It has neither a config nor nodeupd yet."""
         with ExitStack() as stack:
-            worker = Worker(self, stack, label, group or f"nodes-{secrets.token_hex(3)}")
+            worker = Worker(self, stack, label, group or f"nodes-{secrets.token_hex(3)}", "vm" if vm else "up")
             self.workers.append(worker)
             stack.callback(self.workers.remove, worker)
             yield worker

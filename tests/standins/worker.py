@@ -27,8 +27,9 @@ LIFECYCLE_HOOK = "kops-warmpool"
 class Worker(Daemon):
     """Edit `config` (nodeupconfig.yaml) and `boot` (kube_env.yaml) freely, then `publish` them."""
 
-    def __init__(self, cluster: "Cluster", stack: ExitStack, label: str, group: str) -> None:
-        super().__init__(stack.enter_context(Node.boot(label, *([f"{DIST}:/opt/dist"] if DIST.exists() else []))))
+    def __init__(self, cluster: "Cluster", stack: ExitStack, label: str, group: str, command: str = "up") -> None:
+        shares = [f"{DIST}:/opt/dist"] if DIST.exists() else []
+        super().__init__(stack.enter_context(Node.boot(label, *shares, command=command)))
         self.cluster = cluster
         self.group = group
         self.role = self.node.name

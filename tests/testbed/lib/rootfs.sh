@@ -19,7 +19,7 @@ debian_mirror() {
 # mmdebstrap ignores the host's apt settings, but those that say how to reach the mirror apply to it too.
 host_apt_settings() { apt-config dump | grep -iE '^Acquire::(https?::(proxy|cainfo)|Check-|Retries)' || true; }
 
-# from_debian SUITE VARIANT PACKAGES TARGET: with no mirror given, mmdebstrap takes Debian's own.
+# from_debian SUITE VARIANT PACKAGES TARGET [OPTION]...: with no mirror given, mmdebstrap takes Debian's own.
 from_debian() {
     local mirror settings
     need mmdebstrap mmdebstrap
@@ -28,7 +28,7 @@ from_debian() {
     mapfile -t settings < <(host_apt_settings)
     unshare --mount mmdebstrap --quiet --mode=root --keyring="$KEYRING" --variant="$2" --include="$3" \
         --skip=output/dev --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' "${settings[@]/#/--aptopt=}" \
-        --dpkgopt='path-exclude=/usr/share/locale/*' "$1" "$4" ${mirror:+"$mirror"} </dev/null
+        --dpkgopt='path-exclude=/usr/share/locale/*' "${@:5}" "$1" "$4" ${mirror:+"$mirror"} </dev/null
 }
 
 # generalize ROOT: drops what came from the host, and units that are of no use in a test.
@@ -46,4 +46,18 @@ build_rootfs() {
     from_debian "$SUITE" apt "$PACKAGES" - | mmtarfilter --idshift="$ID_SHIFT" |
         tar -x --numeric-owner --warning=no-unknown-keyword -C "$1"
     generalize "$1"
+}
+
+# build_debs DIR: fills it with the files of $debs and of all that they depend on.
+build_debs() {
+    from_debian "$SUITE" extract "$debs" "$1/root" --extract-hook="cp \"\$1\"/var/cache/apt/archives/*.deb ${1@Q}"
+    rm -r --one-file-system "$1/root"
+    chmod 755 "$1"
+}
+
+cmd_debs() {
+    [[ $# == 1 && $1 =~ ^[a-z0-9][a-z0-9,+.-]*$ ]] || usage
+    local debs=$1
+    build_once "$CACHE/debs-$SUITE-$debs" debs build_debs >&2
+    echo "$CACHE/debs-$SUITE-$debs"
 }
