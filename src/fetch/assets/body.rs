@@ -22,6 +22,11 @@ const MIRROR: Service = Service { limit: 16 << 10, ..Service::new(Code::AssetUnr
 /// Speed is judged over this much waiting. Time spent unpacking is not the mirror's fault.
 const WINDOW: Duration = Duration::from_secs(2);
 
+/// A caching proxy may fetch the whole file before it sends any, so each strike buys a mirror more time.
+fn service(mirror: &Mirror) -> Service {
+    Service { silence: MIRROR.silence + Duration::from_secs(mirror.strikes.into()), ..MIRROR }
+}
+
 fn judge(reply: &Reply) -> Verdict {
     match retry::by_status(reply, Code::AssetUnreachable) {
         _ if reply.status == StatusCode::GONE => Verdict::Final(Code::AssetMissing),
@@ -109,6 +114,7 @@ impl<R: Read> Source for Reader<R> {
 /// A response's body. One that is too slow fails with `TimedOut`.
 struct Wire {
     response: Response,
+    service: Service,
     waiter: Waiter,
     floor: u64,
     waited: Duration,
@@ -124,7 +130,7 @@ impl Source for Wire {
             }
         }
         let start = Instant::now();
-        let piece = self.waiter.wait(retry::next_chunk(&MIRROR, &mut self.response))?;
+        let piece = self.waiter.wait(retry::next_chunk(&self.service, &mut self.response))?;
         let piece = piece.map_err(|failure| io::Error::new(io::ErrorKind::ConnectionAborted, failure.problem))?;
         let piece = piece.unwrap_or_default();
         self.waited += start.elapsed();
@@ -152,7 +158,14 @@ pub fn open(mirror: &mut Mirror, offset: u64, http: &Http, waiter: &Waiter) -> R
     let opened = waiter.wait(remote(mirror, url, offset, http));
     let Opened { response, encoded, position, total } =
         opened.map_err(|error| Failure::lasting(Code::AssetUnreachable, error.to_string()))??;
-    let wire = Wire { response, waiter: waiter.clone(), floor: mirror.floor(), waited: Duration::ZERO, received: 0 };
+    let wire = Wire {
+        response,
+        service: service(mirror),
+        waiter: waiter.clone(),
+        floor: mirror.floor(),
+        waited: Duration::ZERO,
+        received: 0,
+    };
     if !encoded {
         return Ok(Body { source: Box::new(wire), position, total });
     }
@@ -205,9 +218,7 @@ async fn ask(mirror: &Mirror, url: Url, from: Option<u64>, http: &Http) -> Resul
         request = request.header(header::RANGE, format!("bytes={offset}-"));
     }
     let request = request.build().map_err(|error| Failure::lasting(Code::AssetUnreachable, retry::cause(&error)))?;
-    // A caching proxy may fetch the whole file before it answers, so each strike buys a mirror more time.
-    let service = Service { silence: MIRROR.silence + Duration::from_secs(mirror.strikes.into()), ..MIRROR };
-    let response = retry::open(&service, &client, &request, mirror.strikes).await?;
+    let response = retry::open(&service(mirror), &client, &request, mirror.strikes).await?;
     Ok((request, response))
 }
 

@@ -15,7 +15,7 @@ use crate::problem::{Code, Problem};
 const MOST_STRIKES: u32 = 4;
 /// Bytes a second under which another mirror or connection is tried. The link itself may be that slow,
 /// so the bar is lowered each time that a mirror misses it.
-const FLOORS: [u64; 3] = [256 << 10, 32 << 10, 4 << 10];
+const FLOORS: [u64; 3] = [1 << 20, 64 << 10, 4 << 10];
 const LAST_FLOOR: u64 = 512;
 
 pub enum Place {

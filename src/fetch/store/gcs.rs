@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use reqwest::StatusCode;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
 use serde_json::json;
@@ -12,15 +13,20 @@ use url::Url;
 
 use super::location::{Object, encode};
 use super::token::{self, Bearer, Grant, Renewing};
-use super::{Context, WITH_TOKEN, beneath, file, unless};
+use super::{Context, STALE_CREDENTIALS, beneath, by_status, file, service, unless};
 use crate::cloud::Provider;
-use crate::fetch::retry::{self, Reply};
+use crate::fetch::retry::{self, Reply, Service};
 use crate::problem::{Code, Problem, Result};
 
 const KEY_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 const SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_only";
 const TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/token";
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
+
+const STORAGE: Service = service(|reply| match reply.status {
+    StatusCode::UNAUTHORIZED => STALE_CREDENTIALS,
+    _ => by_status(reply),
+});
 
 #[derive(Default)]
 pub struct Gcs {
@@ -39,9 +45,9 @@ impl Gcs {
         let client = context.http.proxied()?;
         let request = || unless(client.get(url.clone()), tag);
         if anonymous {
-            return retry::send(&WITH_TOKEN, request()).await;
+            return retry::send(&STORAGE, request()).await;
         }
-        let get = |token: Bearer| retry::send(&WITH_TOKEN, request().bearer_auth(token.expose()));
+        let get = |token: Bearer| retry::send(&STORAGE, request().bearer_auth(token.expose()));
         self.token.call(|| obtain(context), get).await
     }
 }

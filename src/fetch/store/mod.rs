@@ -48,12 +48,6 @@ fn by_status(reply: &Reply) -> Verdict {
 /// A store's verdict on credentials that may only have run out. They are then renewed, and tried once more.
 const STALE_CREDENTIALS: Verdict = Verdict::Final(Code::CredentialsUnavailable);
 
-/// For stores that take a token.
-const WITH_TOKEN: Service = service(|reply| match reply.status {
-    StatusCode::UNAUTHORIZED => STALE_CREDENTIALS,
-    _ => by_status(reply),
-});
-
 type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// What every store works with.
