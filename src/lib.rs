@@ -6,7 +6,9 @@
 #![deny(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
+pub mod cli;
 pub mod cloud;
+pub mod daemon;
 pub mod digest;
 pub mod engine;
 pub mod facts;
@@ -17,6 +19,8 @@ pub mod pki;
 pub mod plan;
 pub mod problem;
 pub mod progress;
+pub mod report;
 pub mod secret;
+pub mod settings;
 pub mod source;
 pub mod state;

@@ -11,22 +11,31 @@ use super::{Account, Arch, Facts, Interface, OsRelease, Wanted};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::Secret;
 
-/// Everything but the cloud's facts. `mac` names the primary interface where the cloud knows it. Blocks.
-pub fn machine(wanted: &Wanted, mac: Option<&str>) -> Result<Facts> {
+/// The machine's names and addresses. Early in a boot they may be missing, so they are saved with the cloud's facts.
+///
+/// `mac` names the primary interface where the cloud knows it. Blocks.
+pub fn network(wanted: &Wanted, mac: Option<&str>) -> Result<Facts> {
     let hostname = nix::unistd::gethostname().or_problem(Code::FactsUnavailable, "host name")?;
     let hostname = hostname.to_string_lossy().into_owned();
+    Ok(Facts {
+        hostname_resolves_to: if wanted.hostname_addresses { resolve(&hostname) } else { Vec::new() },
+        hostname,
+        interface: primary_interface(mac),
+        ..Facts::default()
+    })
+}
+
+/// Adds the facts that can always be read, and that an apply may itself change. These are never saved.
+pub fn with_local(saved: Facts, wanted: &Wanted) -> Result<Facts> {
     let variable = |name: &String| Some((name.clone(), Secret::new(env::var(name).ok()?)));
     Ok(Facts {
         arch: arch()?,
         os_release: os_release()?,
-        hostname_resolves_to: if wanted.hostname_addresses { resolve(&hostname) } else { Vec::new() },
-        hostname,
         env: wanted.env.iter().filter_map(variable).collect(),
         users: accounts(&read("/etc/passwd")?.unwrap_or_default(), &read("/etc/group")?.unwrap_or_default()),
-        interface: primary_interface(mac),
         bpffs_mounted: statfs::statfs("/sys/fs/bpf").is_ok_and(|fs| fs.filesystem_type() == statfs::BPF_FS_MAGIC),
         files: files(wanted)?,
-        ..Facts::default()
+        ..saved
     })
 }
 
@@ -55,7 +64,7 @@ fn arch() -> Result<Arch> {
     }
 }
 
-pub fn os_release() -> Result<OsRelease> {
+fn os_release() -> Result<OsRelease> {
     let text = match read("/etc/os-release")? {
         Some(text) => Some(text),
         None => read("/usr/lib/os-release")?,

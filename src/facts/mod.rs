@@ -1,5 +1,6 @@
 //! What planning needs to know of the machine and its cloud, as it was observed.
 
+pub mod file;
 mod gather;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,7 +8,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-pub use gather::{machine, os_release};
+pub use gather::{network, with_local};
 use serde::{Deserialize, Serialize};
 
 use crate::secret::Secret;

@@ -70,7 +70,9 @@ codes! {
     StateUnwritable = "state-unwritable": "Check free space and permissions under /var/lib/nodeupd and /var/cache/nodeupd.",
     StateDamaged = "state-damaged": "The file was set aside and is being rebuilt. Check the disk.",
     StateTooNew = "state-too-new": "A newer nodeupd wrote this state. Install that version again.",
+    NotRoot = "not-root": "Run it with sudo. `status`, `check` and `plan --facts` need no root.",
     Busy = "busy": "Another nodeupd process is changing this machine. Wait for it, or stop it.",
+    DaemonUnreachable = "daemon-unreachable": "Run the command as root, and check `systemctl status nodeupd`.",
     FileFailed = "file-failed": "Check free space, and that the path can be written.",
     SystemdUnreachable = "systemd-unreachable": "nodeupd needs systemd and the system D-Bus.",
     UnitFailed = "unit-failed": "`journalctl --unit` with the unit's name shows why.",
@@ -83,6 +85,28 @@ codes! {
     ImageFailed = "image-failed": "Check the image's name, and that the node can reach its registry.",
     CommandFailed = "command-failed": "The message has the end of the command's output.",
     Unhealthy = "unhealthy": "`journalctl --unit` with the unit's name shows why.",
+}
+
+impl Code {
+    /// Something outside the machine gave no answer, or none for this node. That says nothing against the config.
+    pub fn is_outage(self) -> bool {
+        matches!(
+            self,
+            Self::StoreUnreachable
+                | Self::StoreDenied
+                | Self::MetadataUnreachable
+                | Self::CredentialsUnavailable
+                | Self::ClockSkew
+                | Self::ProxyFailed
+                | Self::CloudApiFailed
+                | Self::IdentityUnavailable
+                | Self::ControllerUnreachable
+                | Self::ControllerUntrusted
+                | Self::ControllerRefused
+                | Self::ControllerReplyInvalid
+                | Self::AlreadyRegistered
+        )
+    }
 }
 
 impl fmt::Display for Code {

@@ -46,6 +46,18 @@ pub fn load<T: Record>(path: &Path) -> Result<Option<T>> {
     serde_json::from_slice(&bytes).map(Some).map_err(damaged)
 }
 
+/// As [`load`], but a damaged file is renamed, so that it can be rebuilt, and becomes a warning.
+pub fn load_or_set_aside<T: Record>(path: &Path, warnings: &mut Vec<Problem>) -> Result<Option<T>> {
+    match load(path) {
+        Err(problem) if problem.code == Code::StateDamaged => {
+            fs::rename(path, path.with_added_extension("damaged")).or_problem(Code::StateUnwritable, path.display())?;
+            warnings.push(problem);
+            Ok(None)
+        }
+        result => result,
+    }
+}
+
 /// Writes a file that root alone can read, durably, unless it already holds the same.
 pub fn save<T: Record>(path: &Path, record: &T) -> Result<()> {
     let bytes = serde_json::to_vec_pretty(&Versioned { version: T::VERSION, record });

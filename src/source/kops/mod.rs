@@ -1,7 +1,13 @@
 //! kops' boot config and node config.
 
+pub mod boot;
+pub mod check;
 pub mod controller;
+pub mod load;
+pub mod offline;
 pub mod planner;
 pub mod release;
+pub mod release_choice;
 pub mod schema;
 pub mod settings;
+pub mod snapshot;

@@ -1,0 +1,118 @@
+//! The command line: arguments in, exit status out.
+
+mod apply;
+mod check;
+mod logging;
+mod nodeup;
+mod plan;
+mod process;
+mod status;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use serde::Serialize;
+
+use crate::daemon;
+use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::report::status::Finding;
+use crate::report::style::Style;
+use crate::report::text;
+
+/// Turns a fresh Linux machine into a Kubernetes node, and keeps it one.
+#[derive(Parser)]
+#[command(name = "nodeupd", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon, as nodeupd.service does
+    Run,
+    /// Show the node's state, phases and problems; exit 0 only if it is ready or warm
+    Status(status::Arguments),
+    /// Show what an apply would change, and change nothing
+    Plan(plan::Arguments),
+    /// Run one pass through the phases, in the daemon if it is running
+    Apply(apply::Arguments),
+    /// Validate a kops boot config, a kops node config or a settings file, offline
+    Check(check::Arguments),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    process::use_built_in_name_services();
+    let program = arguments.first().and_then(|path| Path::new(path).file_name());
+    let result = if program.is_some_and(|name| name == "nodeup") {
+        nodeup::main(arguments.into_iter().skip(1))
+    } else {
+        run(Arguments::parse_from(arguments).command)
+    };
+    result.unwrap_or_else(|problem| {
+        print_findings(&[Finding::error(problem)]);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run => {
+            require_root()?;
+            logging::for_daemon();
+            process::block_on(daemon::run()).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Status(arguments) => status::main(&arguments),
+        Command::Plan(arguments) => plan::main(&arguments),
+        Command::Apply(arguments) => apply::main(&arguments),
+        Command::Check(arguments) => check::main(&arguments),
+    }
+}
+
+fn require_root() -> Result<()> {
+    match nix::unistd::geteuid().is_root() {
+        true => Ok(()),
+        false => Err(Problem::new(Code::NotRoot, "this command needs root")),
+    }
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The daemon has another working directory, so a path is made absolute.
+fn absolute_source(source: &str) -> Result<String> {
+    if source.contains("://") {
+        return Ok(source.to_owned());
+    }
+    Ok(std::path::absolute(source).or_problem(Code::ConfigMissing, format_args!("{source:?}"))?.display().to_string())
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(write: impl FnOnce(&mut io::StdoutLock<'static>, Style) -> io::Result<()>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    let style = Style::of(&out);
+    match write(&mut out, style).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.or_problem(Code::FileFailed, "standard output"),
+    }
+}
+
+fn print_json(value: &impl Serialize) -> Result<()> {
+    print(|out, _| writeln!(out, "{}", serde_json::to_string_pretty(value)?))
+}
+
+fn print_findings(findings: &[Finding]) {
+    text::write_findings(&mut io::stderr().lock(), findings, Style::of(&io::stderr())).ok();
+}

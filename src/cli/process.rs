@@ -1,0 +1,50 @@
+//! What has to be set up in the process before any work, while it has one thread.
+
+use std::{env, fs};
+
+use crate::host::env_file;
+use crate::problem::{Code, OrProblem, Result};
+
+/// The files that `nodeupd.service` reads, in its order.
+const UNIT_ENVIRONMENT: [&str; 2] = ["/etc/environment", super::nodeup::ENVIRONMENT_FILE];
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // The work is mostly waiting, and a thread for each core of a large machine would only cost memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.or_problem(Code::FactsUnavailable, "cannot start threads")?;
+    let result = runtime.block_on(work);
+    // Whatever is still running is safe to cut off, and a stop must not wait for it.
+    runtime.shutdown_background();
+    result
+}
+
+/// Gives a command the proxies, endpoints and credentials that the daemon has. Variables that are set already stay.
+#[allow(unsafe_code)]
+pub fn adopt_unit_environment() {
+    let texts = UNIT_ENVIRONMENT.map(|path| fs::read_to_string(path).unwrap_or_default());
+    for (name, value) in texts.iter().rev().flat_map(|text| env_file::parse(text)) {
+        let can_be_set = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+        if can_be_set && env::var_os(&name).is_none() {
+            // SAFETY: no other thread exists yet. The AWS SDK reads the environment itself, so nothing else would do.
+            unsafe { env::set_var(name, value) };
+        }
+    }
+}
+
+/// A static glibc would load the host's NSS modules, which are built for another glibc and can abort the process.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[allow(unsafe_code)]
+pub fn use_built_in_name_services() {
+    use std::ffi::{c_char, c_int};
+
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    for (database, services) in [(c"passwd", c"files"), (c"group", c"files"), (c"hosts", c"files dns")] {
+        // SAFETY: both are NUL-terminated constants, and no other thread exists yet. glibc offers no other way.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
+#[cfg(not(all(target_env = "gnu", target_feature = "crt-static")))]
+pub fn use_built_in_name_services() {}

@@ -1,0 +1,321 @@
+//! One pass through the phases, and the state that it leaves the node in.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tracing::Instrument;
+
+use super::lead;
+use super::phases::{apply, fetch, hook, seed, warm_pool};
+use super::schedule::Urgency;
+use crate::cloud::aws::{Aws, LifecycleState};
+use crate::digest::{Digest, Hasher};
+use crate::engine::Engine;
+use crate::fetch::assets::{Cache, NODEUP_CACHE};
+use crate::fetch::store::Location;
+use crate::plan::Id;
+use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::report::board::Board;
+use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
+use crate::settings::{self, Settings};
+use crate::source::{Clients, kops};
+use crate::state::phases::{Finished, Phase, Phases, Summary};
+use crate::state::{self, paths};
+
+/// Why a pass runs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    Start,
+    /// A watched file changed.
+    Changed,
+    Poll,
+    Retry,
+    Lifecycle,
+    /// SIGHUP or `nodeupd apply`: look at every source, and at the machine, whatever the keys say.
+    Operator {
+        source: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub status: Status,
+    pub changed: Vec<Id>,
+}
+
+impl Report {
+    /// Whether trying again at once is pointless.
+    pub fn is_final(&self) -> bool {
+        self.status.state.is_good() || self.status.problems.iter().any(|found| found.code == Code::AlreadyRegistered)
+    }
+}
+
+/// What should lead to the next pass.
+pub struct Next {
+    pub retry: Option<Urgency>,
+    pub poll: Duration,
+    pub watch: Vec<PathBuf>,
+    /// The lifecycle state to compare with, where there is one to poll.
+    pub lifecycle: Option<Option<LifecycleState>>,
+}
+
+impl Default for Next {
+    fn default() -> Self {
+        let watch = [settings::MAIN_FILE, settings::DROP_INS, kops::boot::default_location()].map(PathBuf::from).into();
+        Self { retry: None, poll: settings::Daemon::default().poll_interval(), watch, lifecycle: None }
+    }
+}
+
+/// What lasts from one pass to the next. Only the holder of the lock may have one.
+pub struct Node {
+    pub(super) board: Board,
+    pub(super) clients: Clients,
+    pub(super) engine: Engine,
+    pub(super) boot_id: String,
+    /// The last that were valid.
+    pub(super) settings: Settings,
+    pub(super) phases: Phases,
+    /// Whether the cloud has confirmed that the state is this instance's.
+    pub(super) instance_confirmed: bool,
+    /// When the instance last left the warm pool.
+    pub(super) left_pool: Option<Instant>,
+    /// Warnings that stay for as long as the process.
+    pub(super) lasting: Vec<Problem>,
+    started: bool,
+}
+
+/// The pass cannot go on. The reason is among its findings.
+pub(super) struct Halt;
+
+pub(super) struct Pass<'a> {
+    pub node: &'a mut Node,
+    pub cause: Cause,
+    pub next: Next,
+    pub findings: Vec<Finding>,
+    pub changed: Vec<Id>,
+    /// What the state is if no error is found, and `Degraded` or `Failed` if one is.
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    NoConfig,
+    Down,
+    Warm,
+    Running,
+}
+
+pub fn boot_id() -> Result<String> {
+    const PATH: &str = "/proc/sys/kernel/random/boot_id";
+    Ok(std::fs::read_to_string(PATH).or_problem(Code::FactsUnavailable, PATH)?.trim().to_owned())
+}
+
+pub fn engine(clients: &Clients, settings: &Settings, boot_id: &str) -> Engine {
+    let own = settings.kops.cache.as_ref().map_or_else(|| paths::CACHE.into(), |folder| folder.join("nodeupd"));
+    let nodeups = settings.kops.cache.clone().unwrap_or_else(|| NODEUP_CACHE.into());
+    let cache = Cache::new(own, clients.http.clone()).with_nodeup_cache(nodeups);
+    Engine::new(paths::ENGINE.into(), cache, clients.http.clone(), boot_id.to_owned())
+}
+
+impl Node {
+    pub fn new(board: Board) -> Result<Self> {
+        let (clients, settings, boot_id) = (Clients::default(), Settings::default(), boot_id()?);
+        Ok(Self {
+            board,
+            engine: engine(&clients, &settings, &boot_id),
+            clients,
+            boot_id,
+            settings,
+            phases: Phases::default(),
+            instance_confirmed: false,
+            left_pool: None,
+            lasting: Vec::new(),
+            started: false,
+        })
+    }
+
+    pub(super) fn use_settings(&mut self, settings: Settings) {
+        if settings.kops.cache != self.settings.kops.cache {
+            self.engine = engine(&self.clients, &settings, &self.boot_id);
+        }
+        self.settings = settings;
+    }
+
+    pub fn aws(&self) -> &Aws {
+        &self.clients.aws
+    }
+
+    pub async fn pass(&mut self, cause: Cause) -> (Report, Next) {
+        let (findings, changed) = Default::default();
+        let mut pass = Pass { node: self, cause, next: Next::default(), findings, changed, standing: Standing::Down };
+        let halted = pass.run().await.is_err();
+        pass.conclude(halted)
+    }
+}
+
+impl Pass<'_> {
+    async fn run(&mut self) -> Result<(), Halt> {
+        if !self.node.started {
+            self.node.board.edit(|status| status.state = State::Working);
+            let phases = state::load_or_set_aside(Path::new(paths::PHASES), &mut self.node.lasting);
+            self.node.phases = self.or_halt(phases)?.unwrap_or_default();
+            self.node.started = true;
+        }
+        let lead = lead::find(self).await?;
+        seed::run(self, lead.provider).await?;
+        let snapshot = fetch::run(self, lead).await?;
+        warm_pool::run(self, &snapshot).await?;
+        let hook_group = apply::run(self, &snapshot).await?;
+        hook::run(self, hook_group).await
+    }
+
+    /// A phase's key. All phases run again in a new boot.
+    pub fn key(&self, inputs: &impl Serialize) -> Digest {
+        let mut hasher = Hasher::default();
+        hasher.field(&self.node.boot_id);
+        hasher.field(serde_json::to_vec(inputs).unwrap_or_default());
+        hasher.finish()
+    }
+
+    /// Shows the phase's earlier result, if that had this key.
+    pub fn resume(&mut self, phase: Phase, key: Digest) -> bool {
+        let Some(finished) = self.node.phases.result(phase, key).cloned() else { return false };
+        self.show(phase, &finished);
+        true
+    }
+
+    pub fn begin(&self, phase: Phase) -> Running {
+        self.node.board.set_phase(PhaseStatus::running(phase));
+        Running { phase, began: Instant::now() }
+    }
+
+    /// Persists the result if its key is new. Otherwise the first run's time stands, and nothing is written.
+    pub fn finish(&mut self, running: Running, key: Digest, summary: Summary) -> Result<(), Halt> {
+        let Running { phase, began } = running;
+        let earlier = self.node.phases.result(phase, key).map(|finished| finished.seconds);
+        let finished = Finished { key, seconds: earlier.unwrap_or_else(|| seconds_since(began)), summary };
+        self.node.phases.finished.insert(phase, finished.clone());
+        if earlier.is_none() {
+            tracing::info!(phase = %phase, "{phase}: {} ({:.2} s)", finished.summary.detail, finished.seconds);
+            self.persist().inspect_err(|Halt| drop(self.node.phases.finished.remove(&phase)))?;
+        }
+        self.show(phase, &finished);
+        Ok(())
+    }
+
+    pub fn fail(&mut self, running: Running, findings: impl IntoIterator<Item = Finding>) -> Halt {
+        self.node.board.set_phase(PhaseStatus::failed(running.phase, seconds_since(running.began)));
+        self.findings.extend(findings.into_iter().map(|finding| finding.in_phase(running.phase)));
+        Halt
+    }
+
+    /// Makes the phase run again, even after a crash, whatever its key then is.
+    pub fn forget(&mut self, phase: Phase) -> Result<(), Halt> {
+        match self.node.phases.finished.remove(&phase) {
+            Some(_) => self.persist(),
+            None => Ok(()),
+        }
+    }
+
+    pub fn persist(&mut self) -> Result<(), Halt> {
+        self.or_halt(state::save(Path::new(paths::PHASES), &self.node.phases))
+    }
+
+    pub fn or_halt<T>(&mut self, result: Result<T>) -> Result<T, Halt> {
+        result.map_err(|problem| {
+            self.findings.push(Finding::error(problem));
+            Halt
+        })
+    }
+
+    /// Has a change to this location lead to another pass, if it is a local one.
+    pub fn watch(&mut self, location: &Location) {
+        self.next.watch.extend(location.local_path().and_then(|path| std::path::absolute(path).ok()));
+    }
+
+    pub fn retry(&mut self, urgency: Urgency) {
+        self.next.retry = self.next.retry.max(Some(urgency));
+    }
+
+    fn show(&mut self, phase: Phase, finished: &Finished) {
+        self.node.board.set_phase(PhaseStatus::finished(phase, finished));
+        let warnings = finished.summary.warnings.iter().cloned();
+        self.findings.extend(warnings.map(|warning| Finding::warning(warning).in_phase(phase)));
+    }
+
+    fn conclude(mut self, halted: bool) -> (Report, Next) {
+        let any_error = self.findings.iter().any(Finding::is_error);
+        let state = match self.standing {
+            Standing::NoConfig => State::Waiting,
+            Standing::Down => State::Failed,
+            _ if any_error => State::Degraded,
+            Standing::Warm => State::Warm,
+            Standing::Running => State::Ready,
+        };
+        match state {
+            State::Failed => self.retry(Urgency::High),
+            State::Degraded if self.next.retry.is_none() => self.retry(Urgency::Medium),
+            _ => {}
+        }
+        let mut problems: Vec<Finding> = Vec::new();
+        for finding in self.findings.into_iter().chain(self.node.lasting.iter().cloned().map(Finding::warning)) {
+            if !problems.iter().any(|seen| (seen.code, &seen.message) == (finding.code, &finding.message)) {
+                problems.push(finding);
+            }
+        }
+        problems.sort_by_key(|finding| finding.severity);
+        let board = &self.node.board;
+        log_news(&board.status(), state, &problems);
+        board.edit(|status| {
+            status.state = state;
+            status.problems = problems;
+            status.passes += 1;
+            status.last_change.clone_from(&self.node.phases.last_change);
+            status.config_hash = self.node.phases.applied_hash.or(status.config_hash);
+            status.waiting_for = match state {
+                State::Waiting => status.source.as_ref().map(|source| format!("a config at {source}")),
+                State::Warm => Some("Auto Scaling to put the instance into service".to_owned()),
+                _ => None,
+            };
+            for phase in status.phases.iter_mut().filter(|phase| halted && phase.state == PhaseState::Running) {
+                phase.update_clock();
+                *phase = PhaseStatus::failed(phase.name, phase.seconds);
+            }
+        });
+        (Report { status: board.status(), changed: self.changed }, self.next)
+    }
+}
+
+/// A phase that has begun.
+pub(super) struct Running {
+    phase: Phase,
+    began: Instant,
+}
+
+impl Running {
+    /// What the work logs carries the phase.
+    pub fn traced<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        work.instrument(tracing::info_span!("phase", phase = %self.phase))
+    }
+}
+
+fn seconds_since(began: Instant) -> f64 {
+    (began.elapsed().as_secs_f64() * 1000.0).round() / 1000.0
+}
+
+/// A problem that persists is logged once, not on every attempt.
+fn log_news(before: &Status, state: State, problems: &[Finding]) {
+    for finding in problems.iter().filter(|finding| !before.problems.contains(finding)) {
+        let Finding { code, message, hint, .. } = finding;
+        let phase = finding.phase.map(tracing::field::display);
+        let resource = finding.resource.as_ref().map(tracing::field::display);
+        match finding.severity {
+            Severity::Error => tracing::error!(problem = %code, phase, resource, hint, "{message} [{code}]"),
+            Severity::Warning => tracing::warn!(problem = %code, phase, resource, hint, "{message} [{code}]"),
+        }
+    }
+    if state != before.state {
+        tracing::info!("the node's state is now {state}");
+    }
+}

@@ -1,0 +1,50 @@
+//! `complete-lifecycle-hook`: tells Auto Scaling that the instance may go on.
+
+use std::time::Duration;
+
+use crate::cloud::aws::Completion;
+use crate::daemon::pass::{Halt, Pass};
+use crate::daemon::schedule::Urgency;
+use crate::digest::Digest;
+use crate::problem::{Code, Problem};
+use crate::report::status::{Finding, PhaseStatus};
+use crate::state::phases::{Phase, Summary};
+
+const HOOK: &str = "kops-warmpool";
+const PHASE: Phase = Phase::CompleteLifecycleHook;
+/// The metadata can show the new state before Auto Scaling has opened the action for it.
+const ACTION_MAY_LAG: Duration = Duration::from_secs(120);
+
+pub async fn run(pass: &mut Pass<'_>, group: Option<String>) -> Result<(), Halt> {
+    let lifecycle = pass.node.phases.lifecycle.as_ref().map(ToString::to_string);
+    let key = pass.key(&(&group, &lifecycle));
+    if pass.resume(PHASE, key) {
+        return Ok(());
+    }
+    let running = pass.begin(PHASE);
+    let Some(group) = group else { return pass.finish(running, key, Summary::skipped("not enabled")) };
+    let transition = Digest::of(lifecycle.unwrap_or_default());
+    let is_new_transition = pass.node.phases.hook_completed_for != Some(transition);
+    pass.node.board.waiting_for("Auto Scaling");
+    let detail = match running.traced(pass.node.aws().complete_lifecycle_action(&group, HOOK)).await {
+        Ok(Completion::Completed) => format!("completed {HOOK}"),
+        Ok(Completion::NoHook) => format!("the group has no hook {HOOK}"),
+        Ok(Completion::NothingPending) if pass.node.left_pool.is_some_and(|left| left.elapsed() < ACTION_MAY_LAG) => {
+            let detail = "no action is pending yet".to_owned();
+            pass.node.board.set_phase(PhaseStatus { detail, ..PhaseStatus::pending(PHASE) });
+            pass.retry(Urgency::High);
+            return Ok(());
+        }
+        Ok(Completion::NothingPending) => "no action was pending".to_owned(),
+        Err(problem) => {
+            let code = if problem.code == Code::CloudApiFailed { Code::LifecycleHookFailed } else { problem.code };
+            let problem = Problem { code, ..problem };
+            // After a plain reboot no action is waiting, so the instance is in no danger.
+            pass.retry(if is_new_transition { Urgency::High } else { Urgency::Low });
+            let finding = if is_new_transition { Finding::error(problem) } else { Finding::warning(problem) };
+            return Err(pass.fail(running, [finding]));
+        }
+    };
+    pass.node.phases.hook_completed_for = Some(transition);
+    pass.finish(running, key, Summary::done(detail))
+}

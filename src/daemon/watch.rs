@@ -1,0 +1,138 @@
+//! Notices changes to local files, including files and folders that do not exist yet.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use futures_util::StreamExt;
+use inotify::{EventMask, EventOwned, EventStream, Inotify, WatchDescriptor, WatchMask};
+
+pub struct Watcher {
+    events: EventStream<Vec<u8>>,
+    watches: BTreeSet<Watch>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Watch {
+    descriptor: WatchDescriptor,
+    folder: PathBuf,
+    /// The one entry that matters, or else all do.
+    name: Option<OsString>,
+}
+
+impl Watcher {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { events: Inotify::init()?.into_event_stream(vec![0; 4096])?, watches: BTreeSet::new() })
+    }
+
+    /// Watches these paths and no others. True if a watch is new, and so may have missed a change.
+    pub fn watch(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> bool {
+        let mut wanted = BTreeSet::new();
+        for path in paths {
+            // Both the way as written and the way that links lead, since either may be swapped.
+            for path in [fs::canonicalize(&path).ok(), Some(path)].into_iter().flatten() {
+                wanted.extend(self.add(&path, None));
+                wanted.extend(
+                    path.ancestors().filter_map(|step| self.add(step.parent()?, Some(step.file_name()?.into()))),
+                );
+            }
+        }
+        for old in &self.watches {
+            if !wanted.iter().any(|watch| watch.descriptor == old.descriptor) {
+                self.events.watches().remove(old.descriptor.clone()).ok();
+            }
+        }
+        let any_new = !wanted.is_subset(&self.watches);
+        self.watches = wanted;
+        any_new
+    }
+
+    /// Fails if there is no such folder, which the watch on its parent covers.
+    fn add(&self, folder: &Path, name: Option<OsString>) -> Option<Watch> {
+        let mask =
+            WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::CREATE | WatchMask::DELETE | WatchMask::ONLYDIR;
+        let descriptor = self.events.watches().add(folder, mask).ok()?;
+        Some(Watch { descriptor, folder: folder.to_owned(), name })
+    }
+
+    /// Returns when something may have changed. Safe to cancel.
+    pub async fn changed(&mut self) {
+        while let Some(Ok(event)) = self.events.next().await {
+            if self.matters(&event) {
+                return;
+            }
+        }
+        // The descriptor is broken. The poll still finds changes.
+        std::future::pending().await
+    }
+
+    /// Forgets the events so far, ahead of reading the files.
+    pub fn drain(&mut self) {
+        use futures_util::FutureExt;
+        while let Some(Some(Ok(_))) = self.events.next().now_or_never() {}
+    }
+
+    fn matters(&self, event: &EventOwned) -> bool {
+        if event.mask.contains(EventMask::Q_OVERFLOW) {
+            return true;
+        }
+        let Some(name) = &event.name else { return false };
+        let concerned =
+            |watch: &&Watch| watch.descriptor == event.wd && watch.name.as_ref().is_none_or(|own| own == name);
+        // A new file is still empty: its writer's close is the event to act on.
+        let being_written = |watch: &Watch| {
+            let new_file = |found: fs::Metadata| found.is_file() && found.nlink() == 1;
+            event.mask.contains(EventMask::CREATE) && fs::symlink_metadata(watch.folder.join(name)).is_ok_and(new_file)
+        };
+        self.watches.iter().filter(concerned).any(|watch| !being_written(watch))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    /// Events are queued by the time that a write returns, but tokio has yet to notice.
+    async fn has_changed(watcher: &mut Watcher) -> bool {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        watcher.changed().now_or_never().is_some()
+    }
+
+    #[tokio::test]
+    async fn a_file_is_followed_from_before_its_folder_exists() {
+        let root = tempfile::tempdir().unwrap();
+        let file = root.path().join("conf/kube_env.yaml");
+        let mut watcher = Watcher::new().unwrap();
+        watcher.watch([file.clone()]);
+
+        fs::write(root.path().join("unrelated"), "x").unwrap();
+        assert!(!has_changed(&mut watcher).await);
+
+        fs::create_dir(root.path().join("conf")).unwrap();
+        watcher.changed().await;
+        assert!(watcher.watch([file.clone()]));
+
+        let open = fs::File::create(&file).unwrap();
+        assert!(!has_changed(&mut watcher).await, "a file that is still being written");
+        drop(open);
+        watcher.changed().await;
+        assert!(!watcher.watch([file]));
+    }
+
+    #[tokio::test]
+    async fn a_change_behind_a_link_is_seen() {
+        let (here, there) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (link, target) = (here.path().join("link"), there.path().join("target"));
+        fs::write(&target, "old").unwrap();
+        std::os::unix::fs::symlink(&target, &link).unwrap();
+        let mut watcher = Watcher::new().unwrap();
+        watcher.watch([link]);
+
+        fs::write(&target, "new").unwrap();
+        assert!(tokio::time::timeout(std::time::Duration::from_secs(30), watcher.changed()).await.is_ok());
+    }
+}

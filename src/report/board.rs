@@ -1,0 +1,198 @@
+//! The live status of the process that is applying, and how others read it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Notify, broadcast};
+
+use super::status::{PhaseStatus, State, Status};
+use crate::problem::{Code, OrProblem, Result};
+use crate::progress::{Event, Progress};
+use crate::state::phases::{Phase, Phases};
+use crate::state::{self, paths};
+
+/// What a terminal that follows a pass is told.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Update {
+    Phase(PhaseStatus),
+    Progress(Event),
+}
+
+#[derive(Clone)]
+pub struct Board(Arc<Shared>);
+
+struct Shared {
+    live: Mutex<Live>,
+    changed: Notify,
+    updates: broadcast::Sender<Update>,
+    announce: Box<dyn Fn(Announcement<'_>) + Send + Sync>,
+}
+
+/// What the service manager should hear.
+pub enum Announcement<'a> {
+    Line(&'a str),
+    /// Nothing more is gained by making others wait for this process to start.
+    Started,
+}
+
+#[derive(Default)]
+struct Live {
+    status: Status,
+    /// Resources being worked on and what each waits for, oldest first.
+    busy: Vec<(String, String)>,
+}
+
+impl Board {
+    pub fn new(is_daemon: bool, announce: impl Fn(Announcement<'_>) + Send + Sync + 'static) -> Self {
+        let status = Status { daemon_running: is_daemon, pid: Some(std::process::id()), ..Status::default() };
+        Self(Arc::new(Shared {
+            live: Mutex::new(Live { status, ..Live::default() }),
+            changed: Notify::new(),
+            updates: broadcast::channel(512).0,
+            announce: Box::new(announce),
+        }))
+    }
+
+    fn live(&self) -> MutexGuard<'_, Live> {
+        self.0.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn status(&self) -> Status {
+        self.live().status.clone()
+    }
+
+    pub fn edit(&self, edit: impl FnOnce(&mut Status)) {
+        edit(&mut self.live().status);
+        self.0.changed.notify_one();
+    }
+
+    pub fn set_phase(&self, phase: PhaseStatus) {
+        self.live().busy.clear();
+        self.edit(|status| {
+            status.waiting_for = None;
+            status.set_phase(phase.clone());
+        });
+        self.0.updates.send(Update::Phase(phase)).ok();
+    }
+
+    pub fn waiting_for(&self, what: impl Into<String>) {
+        self.edit(|status| status.waiting_for = Some(what.into()));
+    }
+
+    pub fn follow(&self) -> broadcast::Receiver<Update> {
+        self.0.updates.subscribe()
+    }
+
+    pub fn progress(&self) -> Progress {
+        let board = self.clone();
+        Progress::new(move |event| {
+            board.track(&event);
+            board.0.updates.send(Update::Progress(event)).ok();
+        })
+    }
+
+    fn track(&self, event: &Event) {
+        let mut live = self.live();
+        match event {
+            Event::Transferred { .. } => return,
+            Event::Started { resource, action } => live.busy.push((resource.clone(), action.clone())),
+            Event::Blocked { resource, reason } => live.busy.insert(0, (resource.clone(), reason.clone())),
+            Event::Finished { resource, .. } => live.busy.retain(|(busy, _)| busy != resource),
+        }
+        let others = live.busy.iter().filter(|(resource, _)| Some(resource) != live.busy.first().map(|first| &first.0));
+        live.status.waiting_for = match (live.busy.first(), others.count()) {
+            (None, _) => None,
+            (Some((_, action)), 0) => Some(action.clone()),
+            (Some((_, action)), others) => Some(format!("{action} and {others} more")),
+        };
+        drop(live);
+        self.0.changed.notify_one();
+        if matches!(event, Event::Blocked { .. }) {
+            self.announce_started();
+        }
+    }
+
+    /// The status goes out first, so that whatever was waiting for the start sees it.
+    pub fn announce_started(&self) {
+        self.publish();
+        (self.0.announce)(Announcement::Started);
+    }
+
+    pub fn publish(&self) {
+        // Locked throughout, so that an older status never replaces a newer.
+        let live = self.live();
+        if let Err(error) = write(&live.status) {
+            tracing::warn!("cannot write {}: {error}", paths::STATUS);
+        }
+        (self.0.announce)(Announcement::Line(&live.status.line()));
+    }
+
+    /// Publishes changes as they come, several at a time when they come fast.
+    pub async fn keep_published(self) -> std::convert::Infallible {
+        loop {
+            self.0.changed.notified().await;
+            self.publish();
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+/// Anyone may read the status: it holds no secret. It is not synced, since it lasts for one boot.
+fn write(status: &Status) -> io::Result<()> {
+    let temporary = Path::new(paths::STATUS).with_added_extension("new");
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&temporary)?;
+    file.set_permissions(fs::Permissions::from_mode(0o644))?;
+    file.write_all(&serde_json::to_vec(status)?)?;
+    fs::rename(temporary, paths::STATUS)
+}
+
+/// The status as last published in this boot, or else what the persisted state tells.
+pub fn read() -> Result<Status> {
+    let mut status: Status = match fs::read(paths::STATUS) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(from_earlier_boot()),
+        result => {
+            let bytes = result.or_problem(Code::StateUnwritable, paths::STATUS)?;
+            serde_json::from_slice(&bytes).or_problem(Code::StateDamaged, paths::STATUS)?
+        }
+    };
+    if status.pid.is_some_and(is_alive) {
+        status.phases.iter_mut().for_each(PhaseStatus::update_clock);
+        return Ok(status);
+    }
+    status.daemon_running = false;
+    status.pid = None;
+    for phase in status.phases.iter_mut().filter(|phase| phase.started_at.is_some()) {
+        *phase = PhaseStatus::pending(phase.name);
+    }
+    if status.state == State::Working {
+        status.state = State::Waiting;
+    }
+    status.waiting_for = (!status.state.is_good()).then(|| NO_DAEMON.to_owned());
+    Ok(status)
+}
+
+const NO_DAEMON: &str = "nodeupd.service to start";
+
+fn is_alive(pid: u32) -> bool {
+    let signal = |pid| nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None);
+    i32::try_from(pid).is_ok_and(|pid| pid > 0 && signal(pid) != Err(nix::errno::Errno::ESRCH))
+}
+
+/// Only root can read the state, so others see no more than that nothing has run.
+fn from_earlier_boot() -> Status {
+    let mut status = Status { waiting_for: Some(NO_DAEMON.to_owned()), ..Status::default() };
+    let phases: Phases = state::load(Path::new(paths::PHASES)).ok().flatten().unwrap_or_default();
+    for phase in Phase::ALL {
+        if let Some(finished) = phases.finished.get(&phase) {
+            status.set_phase(PhaseStatus::finished(phase, finished));
+        }
+    }
+    status.config_hash = phases.applied_hash;
+    status.last_change = phases.last_change;
+    status
+}

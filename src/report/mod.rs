@@ -1,0 +1,7 @@
+//! What nodeupd says of a node, to people and to programs.
+
+pub mod board;
+pub mod changes;
+pub mod status;
+pub mod style;
+pub mod text;
