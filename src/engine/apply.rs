@@ -48,10 +48,7 @@ async fn converge(pass: &Arc<Pass>, remote: &dyn Remote) {
     if pass.has_failed() {
         return;
     }
-    for resource in &pass.resources {
-        let finding = second.findings.get(&resource.id).filter(|finding| finding.weight != Weight::Undecided);
-        finding.map(|finding| pass.owe(resource, finding));
-    }
+    owe_in_advance(pass, &second);
     if !pass.check(None, pass.save().await) {
         return;
     }
@@ -59,6 +56,16 @@ async fn converge(pass: &Arc<Pass>, remote: &dyn Remote) {
     // What had to wait for a unit may have made a restart of that same unit due.
     if !pass.has_failed() && pass.ledger.held().owes_anything() {
         change(pass, remote).await;
+    }
+}
+
+/// Lets one write of the ledger cover nearly all changes. What cannot be judged yet is left to its own step.
+fn owe_in_advance(pass: &Pass, survey: &Survey) {
+    let will_be_mounted = |id: &Id| matches!(id.kind, Kind::Volume | Kind::Mount) && survey.findings.contains_key(id);
+    for resource in pass.resources.iter().filter(|resource| !resource.needs.iter().any(will_be_mounted)) {
+        if let Some(finding) = survey.findings.get(&resource.id).filter(|finding| finding.weight != Weight::Undecided) {
+            pass.owe(resource, finding);
+        }
     }
 }
 
@@ -125,7 +132,7 @@ impl Run<'_> {
             }
         }
         if let Spec::Unit(unit) = &resource.spec {
-            units::paid(pass, unit);
+            units::paid(pass, id, unit);
         }
         Ok(())
     }

@@ -54,8 +54,8 @@ impl Folder {
             result => result.map(|()| true)?,
         };
         let folder = self.open(name, OFlag::O_DIRECTORY)?;
-        // Only a strict umask needs undoing, and another thread may be about to give the folder its planned mode.
-        if made && umask() & 0o755 != 0 {
+        if made {
+            // Whatever the umask is.
             stat::fchmod(&folder, mode)?;
         }
         Ok(Self(folder))
@@ -95,11 +95,4 @@ impl Folder {
         discard();
         result
     }
-}
-
-/// The only way to read it without setting it.
-fn umask() -> u32 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let value = status.lines().find_map(|line| line.strip_prefix("Umask:"));
-    value.and_then(|value| u32::from_str_radix(value.trim(), 8).ok()).unwrap_or(0o777)
 }

@@ -62,11 +62,12 @@ fn holds(path: &Path, value: &str) -> bool {
     fs::read_to_string(path).is_ok_and(|found| tidy(&found) == value)
 }
 
-/// The value to write, unless the kernel has it already.
-pub fn missing_value(sysctl: &Sysctl) -> Option<String> {
-    let value = value_at_boot(sysctl, &FOLDERS);
-    let is_set = paths(&sysctl.key).is_ok_and(|paths| paths.iter().all(|path| holds(path, &value)));
-    (!is_set).then_some(value)
+pub fn wanted_value(sysctl: &Sysctl) -> String {
+    value_at_boot(sysctl, &FOLDERS)
+}
+
+pub fn is_set(key: &str, value: &str) -> bool {
+    paths(key).is_ok_and(|paths| paths.iter().all(|path| holds(path, value)))
 }
 
 pub fn set(key: &str, value: &str) -> Result<()> {

@@ -29,14 +29,15 @@ pub fn observe_module(pass: &Pass, id: &Id, module: &Module) -> Option<Finding> 
 
 /// A value is set once in a boot. Whoever changes it after that, such as a network plugin, has its reasons.
 pub fn observe_sysctl(pass: &Pass, id: &Id, sysctl: &Sysctl) -> Option<Finding> {
-    if pass.ledger.held().is_done(id, sysctl) {
+    let value = sysctl::wanted_value(sysctl);
+    if pass.ledger.held().is_done(id, &value) {
         return None;
     }
-    let value = sysctl::missing_value(sysctl);
-    if value.is_none() {
-        pass.ledger.held().set_done(id, sysctl, None);
+    if sysctl::is_set(&sysctl.key, &value) {
+        pass.ledger.held().set_done(id, &value, None);
+        return None;
     }
-    Some(Finding::new(Action::Set, format!("to {}", value?)))
+    Some(Finding::new(Action::Set, format!("to {value}")))
 }
 
 pub fn observe_volume(pass: &Pass, volume: &Volume) -> Result<Option<Finding>> {
@@ -113,10 +114,9 @@ pub async fn apply(pass: &Arc<Pass>, resource: &Resource, remote: &dyn Remote) -
     match &resource.spec {
         Spec::Module(module) => return Ok(settled(pass, id, module, modules::load(&module.name).await)),
         Spec::Sysctl(planned) => {
-            let copy = planned.clone();
-            let set =
-                move |_: &Pass| sysctl::missing_value(&copy).map_or(Ok(()), |value| sysctl::set(&copy.key, &value));
-            return Ok(settled(pass, id, planned, pass.blocking(set).await));
+            let (key, value) = (planned.key.clone(), sysctl::wanted_value(planned));
+            let copy = value.clone();
+            return Ok(settled(pass, id, &value, pass.blocking(move |_| sysctl::set(&key, &copy)).await));
         }
         Spec::Command(command) => return run(pass, id, command).await,
         Spec::Image(image) => return load(pass, id, image).await,

@@ -140,16 +140,17 @@ pub async fn apply(pass: &Arc<Pass>, id: &Id, unit: &Unit) -> Result<()> {
     } else {
         pass.systemd.queue(job, &unit.name).await?;
     }
-    if unit.activity == Activity::Once {
-        pass.ledger.held().set_done(id, id, None);
-        pass.save_soon();
-    }
     Ok(())
 }
 
-/// The unit is as planned, so no restart is owed to it any more.
-pub fn paid(pass: &Arc<Pass>, unit: &Unit) {
-    if pass.ledger.held().boot.owed_restarts.remove(&unit.name) {
+/// The unit is as planned: no restart is owed to it any more, and one that runs once has had its turn.
+pub fn paid(pass: &Arc<Pass>, id: &Id, unit: &Unit) {
+    let mut ledger = pass.ledger.held();
+    let has_just_run = unit.activity == Activity::Once && !ledger.is_done(id, id);
+    if has_just_run {
+        ledger.set_done(id, id, None);
+    }
+    if ledger.boot.owed_restarts.remove(&unit.name) || has_just_run {
         pass.save_soon();
     }
 }
