@@ -5,17 +5,10 @@ use super::release::Release;
 use super::release_choice;
 use super::schema::NodeupConfig;
 use super::settings::{Component, Settings};
-use super::snapshot::{Blobs, Document, Snapshot};
-use crate::facts::{Account, Facts, Interface, OsRelease};
+use super::snapshot::{Blobs, ChosenRelease, Document, Snapshot};
+use crate::facts::{Arch, Facts};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
-
-/// A worker on bare metal needs nothing from a cloud or a store, and every node gets all that a worker does.
-const PLAIN_WORKER: &str = "\
-CloudProvider: metal
-InstanceGroupRole: Node
-ConfigServer: {servers: [https://kops-controller.invalid/], CACertificates: none}
-";
 
 /// Which kind of document it is, and its warnings.
 pub fn check(document: Document) -> Result<(&'static str, Vec<Problem>)> {
@@ -26,10 +19,13 @@ pub fn check(document: Document) -> Result<(&'static str, Vec<Problem>)> {
     let (config, _) = document.as_node_config()?;
     let release = release_choice::choose(None, &config);
     let control_plane = control_plane_warnings(&config, release.release, &document.origin)?;
-    let boot = Document { origin: String::new(), text: Secret::new(PLAIN_WORKER.to_owned()) };
-    let (objects, node_secrets) = (Blobs::new(), Blobs::new());
-    let snapshot = Snapshot { boot, config: document, objects, node_secrets, facts: plain_machine(&config), release };
-    let warnings = snapshot.plan(false)?.warnings.into_iter().chain(control_plane);
+    // Every node gets all that a worker does. Bare metal asks least of a config, but some settings exist only on AWS.
+    let as_worker_on = |cloud| plain_worker(cloud, &document, &config, &release).plan(false);
+    let planned = match as_worker_on("metal") {
+        Err(problem) if matches!(problem.code, Code::FactsUnavailable | Code::ConfigUnsupported) => as_worker_on("aws"),
+        planned => planned,
+    };
+    let warnings = planned?.warnings.into_iter().chain(control_plane);
     Ok(("kops node config", warnings.filter(|warning| warning.code == Code::ConfigUnknownKey).collect()))
 }
 
@@ -55,22 +51,41 @@ fn control_plane_warnings(config: &NodeupConfig, release: Release, origin: &str)
     Ok(warnings)
 }
 
-fn plain_machine(config: &NodeupConfig) -> Facts {
-    let arch = config.assets.keys().find_map(|name| serde_json::from_value(name.as_str().into()).ok());
-    let address = std::net::Ipv4Addr::new(192, 0, 2, 1).into();
-    Facts {
-        arch: arch.unwrap_or_default(),
-        os_release: OsRelease { id: "debian".to_owned(), version_id: "12".to_owned() },
-        hostname: "node".to_owned(),
-        hostname_resolves_to: vec![address],
-        users: vec![Account {
-            name: "root".to_owned(),
-            uid: 0,
-            group: "root".to_owned(),
-            gid: 0,
-            home: "/root".into(),
-        }],
-        interface: Some(Interface { name: "eth0".to_owned(), mac: String::new(), addresses: vec![address] }),
-        ..Facts::default()
+fn plain_worker(cloud: &str, document: &Document, config: &NodeupConfig, release: &ChosenRelease) -> Snapshot {
+    let server = "{servers: ['https://kops-controller.invalid/'], CACertificates: none}";
+    let boot = format!("{{CloudProvider: {cloud}, InstanceGroupRole: Node, ConfigServer: {server}}}");
+    Snapshot {
+        boot: Document { origin: String::new(), text: Secret::new(boot) },
+        config: document.clone(),
+        objects: Blobs::new(),
+        node_secrets: Blobs::new(),
+        facts: Facts { arch: first_arch(config).unwrap_or_default(), ..plain_machine() },
+        release: release.clone(),
     }
+}
+
+fn first_arch(config: &NodeupConfig) -> Option<Arch> {
+    config.assets.keys().find_map(|name| serde_json::from_value(name.as_str().into()).ok())
+}
+
+fn plain_machine() -> Facts {
+    let facts = serde_json::json!({
+        "arch": "amd64",
+        "osRelease": {"ID": "debian", "VERSION_ID": "12"},
+        "hostname": "node",
+        "hostnameResolvesTo": ["192.0.2.1"],
+        "users": [{"name": "root", "uid": 0, "group": "root", "gid": 0, "home": "/root"}],
+        "interface": {"name": "eth0", "mac": "02:00:00:00:00:01", "addresses": ["192.0.2.1"]},
+        "metadata": {
+            "/latest/meta-data/instance-id": "i-0",
+            "/latest/meta-data/instance-type": "any",
+            "/latest/meta-data/local-ipv4": "192.0.2.1",
+            "/latest/meta-data/ipv6": "2001:db8::1",
+            "/latest/meta-data/mac": "02:00:00:00:00:01",
+            "/latest/dynamic/instance-identity/document":
+                r#"{"region": "any", "availabilityZone": "any", "instanceId": "i-0"}"#,
+        },
+        "ec2InstanceType": {"name": "any", "maximumNetworkInterfaces": 4, "ipv4AddressesPerInterface": 15, "gpu": false},
+    });
+    serde_json::from_value(facts).unwrap_or_default()
 }
