@@ -1,11 +1,18 @@
 """One control plane for the run, and a fresh worker for each test that asks for one."""
 
+import signal
+
 import pytest
 
 from standins import Cluster
 
 # The name in the config that kops generated, which one test uses.
 CLUSTER_NAME = "minimal-aws.example.com"
+
+
+def pytest_configure():
+    # A cancelled job then removes its nodes, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -37,8 +37,13 @@ def phase(status, name):
     return found
 
 
+def problems(status):
+    """All but the warning that every node gets here: a network namespace lacks this machine-wide sysctl."""
+    return [problem for problem in status["problems"] if "net.ipv4.neigh.default.gc_thresh1" not in problem["message"]]
+
+
 def codes(status):
-    return [problem["code"] for problem in status["problems"]]
+    return [problem["code"] for problem in problems(status)]
 
 
 def images(worker):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from observe import NODEUPD_FOLDERS, asset, asset_list, differences, disk, wait_until_joined
+from observe import NODEUPD_FOLDERS, asset, asset_list, differences, disk, problems, wait_until_joined
 from standins import Fault
 from standins.worker import BOOT_CONFIG
 
@@ -91,8 +91,8 @@ def test_bad_input(worker, spoil):
     code, words = next(steps)
 
     def reported(status):
-        problems = (problem for problem in status["problems"] if problem["code"] == code and problem["hint"])
-        return any(all(word in problem["message"] for word in words) for problem in problems)
+        found = (problem for problem in status["problems"] if problem["code"] == code and problem["hint"])
+        return any(all(word in problem["message"] for word in words) for problem in found)
 
     worker.wait_for_status(f"{code} naming {words}", reported)
     assert any(words[0] in entry["MESSAGE"] for entry in worker.journal(f"NODEUPD_PROBLEM={code}"))
@@ -100,5 +100,5 @@ def test_bad_input(worker, spoil):
     assert differences(before, disk(worker, NODEUPD_FOLDERS + INPUTS)) == []
 
     next(steps, None)
-    assert wait_until_joined(worker)["problems"] == []
+    assert problems(wait_until_joined(worker)) == []
     assert worker.node.unit("nodeupd", "InvocationID") == daemon

@@ -10,6 +10,7 @@ from observe import (
     differences,
     disk,
     join,
+    problems,
     runs,
     wait_for_file,
 )
@@ -86,7 +87,7 @@ def test_s3_is_polled_and_a_pin_stays_a_pin(worker):
     assert worker.node.read(NOTE) == "one"
 
     worker.publish()
-    assert wait_for_new_config(worker, status)["problems"] == []
+    assert problems(wait_for_new_config(worker, status)) == []
     assert worker.node.read(NOTE) == "two"
 
     worker.configure("[daemon]\npoll_seconds = 1\n[kops]\nfollow_store = true\n")

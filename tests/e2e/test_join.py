@@ -110,7 +110,7 @@ def test_held_package_lock_is_waited_for(worker):
     # One dpkg run installs and starts nodeupd, and then keeps the lock.
     worker.node.run("systemd-run --unit slow dpkg -i /opt/dist/*.deb /srv/apt/slow.deb")
     worker.node.run("until test -e /run/locked; do sleep 0.1; done")
-    worker.wait_for_status("the package step", lambda status: "package" in str(status["waitingFor"]))
+    worker.wait_for_status("the wait for the lock", lambda status: "/var/lib/dpkg/lock" in str(status["waitingFor"]))
     assert not worker.node.succeeds("dpkg --status wanted")
     worker.node.run("touch /run/unlock")
     wait_until_joined(worker)

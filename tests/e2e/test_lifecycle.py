@@ -2,7 +2,7 @@
 
 import pytest
 
-from observe import codes, images, join, launch, phase, wait_until_joined
+from observe import codes, images, join, launch, phase, problems, wait_until_joined
 from standins import wait_for
 from standins.registry import Registry
 
@@ -73,9 +73,7 @@ def test_no_such_hook_and_a_refusal_from_kms_are_both_fine(worker, cluster):
     worker.transition("InService", action=False)
     cluster.account.deny(worker.role, "kms:GenerateRandom")
     status = join(worker)
-    assert [(problem["code"], problem["severity"]) for problem in status["problems"]] == [
-        ("kms-unavailable", "warning")
-    ]
+    assert [(problem["code"], problem["severity"]) for problem in problems(status)] == [("kms-unavailable", "warning")]
     assert phase(status, "complete-lifecycle-hook")["state"] in ("done", "skipped")
     assert [request.status for request in worker.aws.seen("DescribeLifecycleHooks")] == [200]
     assert worker.aws.seen(COMPLETE) == []
@@ -106,4 +104,4 @@ def test_required_kms_blocks_keys_until_it_answers(worker, cluster):
     assert not worker.node.succeeds("nodeupd status")
 
     cluster.account.lift_denial(worker.role)
-    assert wait_until_joined(worker)["problems"] == []
+    assert problems(wait_until_joined(worker)) == []

@@ -4,7 +4,7 @@ import io
 import tarfile
 from hashlib import sha256
 
-from observe import asset, asset_list, join, launch, set_mirrors, wait_until_joined
+from observe import asset, asset_list, join, launch, problems, set_mirrors, wait_until_joined
 from standins import Fault, FileServer, Proxy, kops
 from standins.controller import Controller
 from standins.pki import Authority
@@ -37,7 +37,7 @@ def test_every_server_is_tried_and_every_error_reported(worker, cluster):
     with silent.hold():
         worker.boot["ConfigServer"]["servers"].append(f"{worker.controller.url}/")
         worker.publish()
-        assert wait_until_joined(worker)["problems"] == []
+        assert problems(wait_until_joined(worker)) == []
     assert foreign.requests == []
 
 

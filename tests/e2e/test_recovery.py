@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from observe import PHASES, codes, credentials, join, kill_daemon, launch, phase, wait_until_joined
+from observe import PHASES, codes, credentials, join, kill_daemon, launch, phase, problems, wait_until_joined
 from standins import wait_for
 
 
@@ -89,7 +89,7 @@ def test_sigkill_again_and_again(worker, cluster):
         if worker.status()["state"] == "ready":
             break
         kill_daemon(worker)
-    assert wait_until_joined(worker)["problems"] == []
+    assert problems(wait_until_joined(worker)) == []
     assert worker.node.run("sysctl -n net.ipv4.tcp_keepalive_time") == "321\n"
     assert worker.node.unit("kubelet", "UnitFileState") == "enabled"
     assert worker.node.run("find /etc /usr /opt/cni /srv -type f -name '.*' -cnewer /etc/environment") == ""

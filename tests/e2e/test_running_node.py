@@ -6,7 +6,19 @@ import re
 
 import pytest
 
-from observe import PHASES, credentials, differences, disk, images, join, on_terminal, phase, runs, wait_for_file
+from observe import (
+    PHASES,
+    credentials,
+    differences,
+    disk,
+    images,
+    join,
+    on_terminal,
+    phase,
+    problems,
+    runs,
+    wait_for_file,
+)
 from standins import wait_for
 
 REGISTRY_LOGIN = "c2VjcmV0LXJlZ2lzdHJ5LWxvZ2lu"
@@ -50,7 +62,7 @@ def test_status_reports_the_five_phases(worker):
     ]
     assert phase(status, "apply")["seconds"] > 0
     assert status["configHash"]
-    assert [problem for problem in status["problems"] if problem["severity"] == "error"] == []
+    assert problems(status) == []
     assert worker.aws.seen("autoscaling:") == []
 
 
