@@ -129,9 +129,10 @@ impl Mirrors {
     }
 }
 
-/// nodeup names a download `<algorithm>:<checksum>_<file name>`.
+/// nodeup names a download `<algorithm>:<checksum>_<file name>`, but may leave out an image's algorithm.
 fn leftover(asset: &Asset, folder: &Path) -> Option<PathBuf> {
-    let prefix = format!("{}_", asset.checksum);
+    let prefixes = [format!("{}_", asset.checksum), format!("{}_", hex::encode(asset.checksum.as_bytes()))];
+    let is_its = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let mut items = fs::read_dir(folder).ok()?.flatten();
-    items.find(|item| item.file_name().to_string_lossy().starts_with(&prefix)).map(|item| item.path())
+    items.find(|item| is_its(&item.file_name().to_string_lossy())).map(|item| item.path())
 }
