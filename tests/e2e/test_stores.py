@@ -60,11 +60,11 @@ def reader(cluster):
 
 
 def publish(worker, store, base=None, folder="cluster"):
-    """Put both configs in the store. Returns the boot config's location, and a text that the node config alone has."""
-    base, mark = f"{base or store.base}/{folder}", secrets.token_hex(8)
+    """Put both configs in the store. Returns the boot config's location, and a file that only this config writes."""
+    base, mark = f"{base or store.base}/{folder}", f"/etc/mark-{secrets.token_hex(4)}"
     worker.config["CAs"] = {"kubernetes-ca": worker.cluster.authority.pem}
     worker.config["configStore"] = {"keypairs": f"{base}/pki", "secrets": f"{base}/secrets"}
-    worker.config["FileAssets"] = [{"name": "mark", "path": "/etc/mark", "content": mark}]
+    worker.config["FileAssets"] = [{"name": "mark", "path": mark, "content": "mark"}]
     worker.boot.pop("ConfigServer", None)
     worker.boot["ConfigBase"] = base
     store.put(f"{folder}/igconfig/node/{worker.group}/nodeupconfig.yaml", kops.render(worker.config))
@@ -248,7 +248,7 @@ def test_daemon_polls_conditionally_and_outlives_its_credentials(worker, stores,
     worker.configure("[daemon]\npoll_seconds = 1\n")
     worker.install_as_nodeup(source)
     wait_until_joined(worker)
-    assert worker.node.read("/etc/mark") == mark
+    assert worker.node.exists(mark)
 
     def polls():
         return [request for request in store.seen("nodeupconfig.yaml") if request.status]
@@ -264,5 +264,5 @@ def test_daemon_polls_conditionally_and_outlives_its_credentials(worker, stores,
         assert not [request for request in store.requests if request.status in (401, 403)], "renewed too late"
 
     _, mark = publish(worker, store)
-    wait_for_file(worker, "/etc/mark", mark)
+    wait_for_file(worker, mark, "mark")
     assert codes(worker.wait_for_state("ready")) == []

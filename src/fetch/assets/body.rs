@@ -22,11 +22,6 @@ const MIRROR: Service = Service { limit: 16 << 10, ..Service::new(Code::AssetUnr
 /// Speed is judged over this much waiting. Time spent unpacking is not the mirror's fault.
 const WINDOW: Duration = Duration::from_secs(2);
 
-/// A caching proxy may fetch the whole file before it sends any, so each strike buys a mirror more time.
-fn service(mirror: &Mirror) -> Service {
-    Service { silence: MIRROR.silence + Duration::from_secs(mirror.strikes.into()), ..MIRROR }
-}
-
 fn judge(reply: &Reply) -> Verdict {
     match retry::by_status(reply, Code::AssetUnreachable) {
         _ if reply.status == StatusCode::GONE => Verdict::Final(Code::AssetMissing),
@@ -160,7 +155,7 @@ pub fn open(mirror: &mut Mirror, offset: u64, http: &Http, waiter: &Waiter) -> R
         opened.map_err(|error| Failure::lasting(Code::AssetUnreachable, error.to_string()))??;
     let wire = Wire {
         response,
-        service: service(mirror),
+        service: MIRROR.on_attempt(mirror.strikes),
         waiter: waiter.clone(),
         floor: mirror.floor(),
         waited: Duration::ZERO,
@@ -218,7 +213,7 @@ async fn ask(mirror: &Mirror, url: Url, from: Option<u64>, http: &Http) -> Resul
         request = request.header(header::RANGE, format!("bytes={offset}-"));
     }
     let request = request.build().map_err(|error| Failure::lasting(Code::AssetUnreachable, retry::cause(&error)))?;
-    let response = retry::open(&service(mirror), &client, &request, mirror.strikes).await?;
+    let response = retry::open(&MIRROR, &client, &request, mirror.strikes).await?;
     Ok((request, response))
 }
 

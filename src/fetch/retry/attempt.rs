@@ -20,7 +20,7 @@ const LONGEST_BODY: Duration = Duration::from_secs(30);
 /// The first response from any address. Dropping the other requests closes their connections.
 pub async fn open(service: &Service, client: &Client, request: &Request, attempt: u32) -> Result<Response, Failure> {
     let route = Route::default();
-    let silence = if attempt == 0 { service.silence } else { service.silence.saturating_mul(2) };
+    let silence = service.on_attempt(attempt).silence;
     // Each attempt starts one address further on, in case the first is the one that says "later".
     let ask = |number: usize| ask(service, client, request, &route, number + attempt as usize, silence);
     let mut racing = FuturesUnordered::from_iter([ask(0)]);

@@ -47,7 +47,7 @@ pub struct Service {
     pub untrusted: Code,
     pub judge: fn(&Reply) -> Verdict,
     pub attempts: u32,
-    /// How long a connection may stay silent. Later attempts allow twice that, for a slow resolver or server.
+    /// How long a connection may stay silent on the first attempt.
     /// After a third of it, the name's next address is tried alongside.
     pub silence: Duration,
     /// The largest body accepted, in bytes.
@@ -55,6 +55,11 @@ pub struct Service {
 }
 
 impl Service {
+    /// Each attempt waits longer, or a slow resolver, a busy server or a proxy that buffers would never get through.
+    pub(super) fn on_attempt(&self, attempt: u32) -> Self {
+        Self { silence: self.silence.saturating_mul(attempt.min(3) + 1), ..*self }
+    }
+
     pub const fn new(unreachable: Code, judge: fn(&Reply) -> Verdict) -> Self {
         Self {
             unreachable,
@@ -163,7 +168,7 @@ async fn once(
     request: &Request,
     attempt: u32,
 ) -> Result<(Reply, Verdict), Failure> {
-    let reply = read(service, open(service, client, request, attempt).await?).await?;
+    let reply = read(&service.on_attempt(attempt), open(service, client, request, attempt).await?).await?;
     match (service.judge)(&reply) {
         verdict @ (Verdict::Done | Verdict::Absent) if reply.status != StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
             Ok((reply, verdict))

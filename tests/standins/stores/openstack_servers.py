@@ -14,7 +14,7 @@ KEYSTONE_CONF = """
 [database]
 connection = sqlite:///{here}/keystone.db
 [cache]
-enabled = false
+backend = dogpile.cache.memory
 [identity]
 password_hash_rounds = 4
 [fernet_tokens]
