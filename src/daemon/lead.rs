@@ -9,7 +9,7 @@ use crate::cloud::Provider;
 use crate::digest::Digest;
 use crate::engine::Engine;
 use crate::fetch::store::Location;
-use crate::problem::{Code, OrProblem, Result};
+use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings::Settings;
 use crate::source::Saved;
@@ -22,6 +22,8 @@ pub struct Lead {
     pub provider: Provider,
     pub boot: Result<Boot>,
     pub saved: Option<Snapshot>,
+    /// Why the metadata service could not be asked, in which case nothing else in the cloud can.
+    pub cut_off: Option<Problem>,
     /// The key of `fetch-config`.
     pub key: Digest,
 }
@@ -38,7 +40,6 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     let saved = state::load_or_set_aside::<Saved>(Path::new(paths::FETCHED), &mut pass.node.lasting);
     let mut saved = pass.or_halt(saved)?.map(|saved| saved.kops);
     let settings_read = Settings::load().map(|settings| pass.node.use_settings(settings));
-    pass.next.poll = pass.node.settings.daemon.poll_interval();
     let source = match &pass.cause {
         Cause::Operator { source: Some(source) } => source.clone(),
         _ => source(&pass.node.settings, &pass.node.phases),
@@ -62,19 +63,38 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
                 return Err(pass.fail(running, [Finding::error(problem.clone())]));
             }
         };
-    let boot = match confirm_instance(pass, provider, &mut saved).await? {
-        Ok(()) => boot,
-        Err(problem) => boot.and(Err(problem)),
-    };
-    Ok(Lead { provider, boot, saved, key })
+    let cut_off = confirm_instance(pass, provider, &mut saved).await?.err();
+    if cut_off.is_some() {
+        pass.retry(Urgency::Medium);
+    }
+    if let Ok(boot) = &boot
+        && saved.as_ref().is_some_and(|saved| is_withdrawn(pass, saved, boot))
+    {
+        let applied = go_back_to_applied(&mut pass.node.lasting);
+        saved = pass.or_halt(applied)?;
+    }
+    Ok(Lead { provider, boot, saved, cut_off, key })
+}
+
+/// A config that never ran is no fallback once the boot config has moved away from it.
+fn is_withdrawn(pass: &Pass<'_>, fetched: &Snapshot, boot: &Boot) -> bool {
+    let is_still_pinned = boot.is_pinned() && boot.config.verify(fetched.config.bytes()).is_ok();
+    fetched.boot != boot.document && !is_still_pinned && pass.node.phases.applied_hash != Some(fetched.config_hash())
+}
+
+fn go_back_to_applied(warnings: &mut Vec<Problem>) -> Result<Option<Snapshot>> {
+    let applied = state::load_or_set_aside::<Saved>(Path::new(paths::APPLIED), warnings)?;
+    applied
+        .as_ref()
+        .map_or_else(|| remove(paths::FETCHED), |applied| state::save(Path::new(paths::FETCHED), applied))?;
+    Ok(applied.map(|applied| applied.kops))
 }
 
 async fn read_boot(pass: &mut Pass<'_>, source: &str, saved: Option<&Snapshot>, key: Digest) -> Result<Boot> {
     let location = Location::parse(source)?;
     pass.node.board.edit(|status| status.source = Some(location.to_string()));
     pass.watch(&location);
-    let settled = pass.node.phases.result(Phase::FetchConfig, key).is_some()
-        && matches!(pass.cause, Cause::Start | Cause::Changed | Cause::Lifecycle);
+    let settled = pass.node.phases.result(Phase::FetchConfig, key).is_some() && !pass.cause.suggests_remote_change();
     let boot = match saved {
         Some(saved) if settled && location.local_path().is_none() => Boot::parse(saved.boot.clone())?,
         _ => Boot::read(&pass.node.clients.stores, &location).await?,
@@ -113,11 +133,12 @@ async fn confirm_instance(
 /// The file that names the instance is replaced last, so that a crash in between only means doing this again.
 fn drop_state() -> Result<()> {
     Engine::forget_instance(Path::new(paths::ENGINE))?;
-    for path in [paths::FETCHED, paths::APPLIED] {
-        match fs::remove_file(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            result => result.or_problem(Code::StateUnwritable, path)?,
-        }
+    [paths::FETCHED, paths::APPLIED].into_iter().try_for_each(remove)
+}
+
+fn remove(path: &str) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.or_problem(Code::StateUnwritable, path),
     }
-    Ok(())
 }

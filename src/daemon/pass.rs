@@ -1,26 +1,24 @@
 //! One pass through the phases, and the state that it leaves the node in.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
 use super::lead;
+use super::node::Node;
 use super::phases::{apply, fetch, hook, seed, warm_pool};
 use super::schedule::Urgency;
-use crate::cloud::aws::{Aws, LifecycleState};
+use crate::cloud::aws::LifecycleState;
 use crate::digest::{Digest, Hasher};
-use crate::engine::Engine;
-use crate::fetch::assets::{Cache, NODEUP_CACHE};
 use crate::fetch::store::Location;
 use crate::plan::Id;
-use crate::problem::{Code, OrProblem, Problem, Result};
-use crate::report::board::Board;
+use crate::problem::{Code, Result};
 use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
-use crate::settings::{self, Settings};
-use crate::source::{Clients, kops};
-use crate::state::phases::{Finished, Phase, Phases, Summary};
+use crate::settings;
+use crate::source::kops;
+use crate::state::phases::{Finished, Phase, Summary};
 use crate::state::{self, paths};
 
 /// Why a pass runs.
@@ -30,12 +28,31 @@ pub enum Cause {
     /// A watched file changed.
     Changed,
     Poll,
+    /// Fetching or applying failed, so the source may have been corrected.
     Retry,
+    /// Only a later phase has yet to succeed.
+    Resume,
     Lifecycle,
     /// SIGHUP or `nodeupd apply`: look at every source, and at the machine, whatever the keys say.
     Operator {
         source: Option<String>,
     },
+}
+
+impl Cause {
+    /// The cause of a pass that replaces an unfinished one, and so must do its work too.
+    pub fn overtaken_by(self, news: Self) -> Self {
+        match (self, news) {
+            (_, news @ Self::Operator { source: Some(_) }) => news,
+            (old @ Self::Operator { .. }, _) => old,
+            _ => Self::Operator { source: None },
+        }
+    }
+
+    /// Whether remote sources may have changed, as far as this cause tells.
+    pub fn suggests_remote_change(&self) -> bool {
+        matches!(self, Self::Poll | Self::Retry | Self::Operator { .. })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,42 +64,30 @@ pub struct Report {
 impl Report {
     /// Whether trying again at once is pointless.
     pub fn is_final(&self) -> bool {
-        self.status.state.is_good() || self.status.problems.iter().any(|found| found.code == Code::AlreadyRegistered)
+        let is_registered = |found: &Finding| found.is_error() && found.code == Code::AlreadyRegistered;
+        let Status { state, problems, .. } = &self.status;
+        state.is_good() || *state == State::Degraded && problems.iter().any(is_registered)
     }
 }
 
-/// What should lead to the next pass.
+/// What a pass leaves to do.
 pub struct Next {
-    pub retry: Option<Urgency>,
-    pub poll: Duration,
-    pub watch: Vec<PathBuf>,
-    /// The lifecycle state to compare with, where there is one to poll.
+    pub retry: Option<(Urgency, Cause)>,
+}
+
+/// What a pass has read, and so what a new one should follow a change of.
+#[derive(Clone)]
+pub struct Inputs {
+    pub files: Vec<PathBuf>,
+    /// The lifecycle state, where there is one to poll.
     pub lifecycle: Option<Option<LifecycleState>>,
 }
 
-impl Default for Next {
+impl Default for Inputs {
     fn default() -> Self {
-        let watch = [settings::MAIN_FILE, settings::DROP_INS, kops::boot::default_location()].map(PathBuf::from).into();
-        Self { retry: None, poll: settings::Daemon::default().poll_interval(), watch, lifecycle: None }
+        let files = [settings::MAIN_FILE, settings::DROP_INS, kops::boot::default_location()].map(PathBuf::from).into();
+        Self { files, lifecycle: None }
     }
-}
-
-/// What lasts from one pass to the next. Only the holder of the lock may have one.
-pub struct Node {
-    pub(super) board: Board,
-    pub(super) clients: Clients,
-    pub(super) engine: Engine,
-    pub(super) boot_id: String,
-    /// The last that were valid.
-    pub(super) settings: Settings,
-    pub(super) phases: Phases,
-    /// Whether the cloud has confirmed that the state is this instance's.
-    pub(super) instance_confirmed: bool,
-    /// When the instance last left the warm pool.
-    pub(super) left_pool: Option<Instant>,
-    /// Warnings that stay for as long as the process.
-    pub(super) lasting: Vec<Problem>,
-    started: bool,
 }
 
 /// The pass cannot go on. The reason is among its findings.
@@ -91,7 +96,7 @@ pub(super) struct Halt;
 pub(super) struct Pass<'a> {
     pub node: &'a mut Node,
     pub cause: Cause,
-    pub next: Next,
+    retry: Option<Urgency>,
     pub findings: Vec<Finding>,
     pub changed: Vec<Id>,
     /// What the state is if no error is found, and `Degraded` or `Failed` if one is.
@@ -106,56 +111,16 @@ pub(super) enum Standing {
     Running,
 }
 
-pub fn boot_id() -> Result<String> {
-    const PATH: &str = "/proc/sys/kernel/random/boot_id";
-    Ok(std::fs::read_to_string(PATH).or_problem(Code::FactsUnavailable, PATH)?.trim().to_owned())
-}
-
-pub fn engine(clients: &Clients, settings: &Settings, boot_id: &str) -> Engine {
-    let own = settings.kops.cache.as_ref().map_or_else(|| paths::CACHE.into(), |folder| folder.join("nodeupd"));
-    let nodeups = settings.kops.cache.clone().unwrap_or_else(|| NODEUP_CACHE.into());
-    let cache = Cache::new(own, clients.http.clone()).with_nodeup_cache(nodeups);
-    Engine::new(paths::ENGINE.into(), cache, clients.http.clone(), boot_id.to_owned())
-}
-
-impl Node {
-    pub fn new(board: Board) -> Result<Self> {
-        let (clients, settings, boot_id) = (Clients::default(), Settings::default(), boot_id()?);
-        Ok(Self {
-            board,
-            engine: engine(&clients, &settings, &boot_id),
-            clients,
-            boot_id,
-            settings,
-            phases: Phases::default(),
-            instance_confirmed: false,
-            left_pool: None,
-            lasting: Vec::new(),
-            started: false,
-        })
-    }
-
-    pub(super) fn use_settings(&mut self, settings: Settings) {
-        if settings.kops.cache != self.settings.kops.cache {
-            self.engine = engine(&self.clients, &settings, &self.boot_id);
-        }
-        self.settings = settings;
-    }
-
-    pub fn aws(&self) -> &Aws {
-        &self.clients.aws
-    }
-
-    pub async fn pass(&mut self, cause: Cause) -> (Report, Next) {
+impl Pass<'_> {
+    pub async fn run(node: &mut Node, cause: Cause) -> (Report, Next) {
+        node.inputs.send_replace(Inputs::default());
         let (findings, changed) = Default::default();
-        let mut pass = Pass { node: self, cause, next: Next::default(), findings, changed, standing: Standing::Down };
-        let halted = pass.run().await.is_err();
+        let mut pass = Pass { node, cause, retry: None, findings, changed, standing: Standing::Down };
+        let halted = pass.phases().await.is_err();
         pass.conclude(halted)
     }
-}
 
-impl Pass<'_> {
-    async fn run(&mut self) -> Result<(), Halt> {
+    async fn phases(&mut self) -> Result<(), Halt> {
         if !self.node.started {
             self.node.board.edit(|status| status.state = State::Working);
             let phases = state::load_or_set_aside(Path::new(paths::PHASES), &mut self.node.lasting);
@@ -231,11 +196,12 @@ impl Pass<'_> {
 
     /// Has a change to this location lead to another pass, if it is a local one.
     pub fn watch(&mut self, location: &Location) {
-        self.next.watch.extend(location.local_path().and_then(|path| std::path::absolute(path).ok()));
+        let path = location.local_path().and_then(|path| std::path::absolute(path).ok());
+        self.node.inputs.send_modify(|inputs| inputs.files.extend(path));
     }
 
     pub fn retry(&mut self, urgency: Urgency) {
-        self.next.retry = self.next.retry.max(Some(urgency));
+        self.retry = self.retry.max(Some(urgency));
     }
 
     fn show(&mut self, phase: Phase, finished: &Finished) {
@@ -255,9 +221,14 @@ impl Pass<'_> {
         };
         match state {
             State::Failed => self.retry(Urgency::High),
-            State::Degraded if self.next.retry.is_none() => self.retry(Urgency::Medium),
+            State::Degraded if self.retry.is_none() => self.retry(Urgency::Medium),
             _ => {}
         }
+        let calls_for_fetch = |finding: &Finding| {
+            finding.phase != Some(Phase::CompleteLifecycleHook) && (finding.is_error() || finding.code.will_pass())
+        };
+        let cause = if self.findings.iter().any(calls_for_fetch) { Cause::Retry } else { Cause::Resume };
+        let next = Next { retry: self.retry.map(|urgency| (urgency, cause)) };
         let mut problems: Vec<Finding> = Vec::new();
         for finding in self.findings.into_iter().chain(self.node.lasting.iter().cloned().map(Finding::warning)) {
             if !problems.iter().any(|seen| (seen.code, &seen.message) == (finding.code, &finding.message)) {
@@ -276,6 +247,7 @@ impl Pass<'_> {
             status.waiting_for = match state {
                 State::Waiting => status.source.as_ref().map(|source| format!("a config at {source}")),
                 State::Warm => Some("Auto Scaling to put the instance into service".to_owned()),
+                State::Failed => Some("the next attempt, or a change to the input".to_owned()),
                 _ => None,
             };
             for phase in status.phases.iter_mut().filter(|phase| halted && phase.state == PhaseState::Running) {
@@ -283,7 +255,7 @@ impl Pass<'_> {
                 *phase = PhaseStatus::failed(phase.name, phase.seconds);
             }
         });
-        (Report { status: board.status(), changed: self.changed }, self.next)
+        (Report { status: board.status(), changed: self.changed }, next)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::lead;
-use super::pass::{boot_id, engine};
+use super::node::{boot_id, engine};
 use super::phases::warm_pool;
 use crate::cloud::aws::LIFECYCLE_PATH;
 use crate::engine::Change;

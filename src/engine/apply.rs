@@ -13,7 +13,11 @@ use crate::plan::{Id, Kind, Resource, Spec};
 use crate::problem::{Code, Problem, Result};
 
 pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
-    converge(pass, remote).await;
+    match prepared(pass, remote).await {
+        Prepared::Failed => pass.outcome.held().untouched = true,
+        Prepared::NothingToDo => {}
+        Prepared::Ready => converge(pass, remote).await,
+    }
     let checks = async {
         if !pass.has_failed() {
             health::check_all(pass).await;
@@ -33,25 +37,32 @@ pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
     std::mem::take(&mut pass.outcome.held())
 }
 
-async fn converge(pass: &Arc<Pass>, remote: &dyn Remote) {
+enum Prepared {
+    Failed,
+    NothingToDo,
+    Ready,
+}
+
+async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Prepared {
     let first = surveyed(pass).await;
     pass.check(None, pass.blocking(certificates::store_adopted).await);
     if first.findings.is_empty() && !pass.ledger.held().owes_anything() {
-        return;
+        return if pass.has_failed() { Prepared::Failed } else { Prepared::NothingToDo };
     }
     prepare::prepare(pass, &first, remote).await;
     if pass.has_failed() {
-        return;
+        return Prepared::Failed;
     }
     // Now that the assets are here, it shows which files really differ, and whether each archive has its members.
     let second = surveyed(pass).await;
     if pass.has_failed() {
-        return;
+        return Prepared::Failed;
     }
     owe_in_advance(pass, &second);
-    if !pass.check(None, pass.save().await) {
-        return;
-    }
+    if pass.check(None, pass.save().await) { Prepared::Ready } else { Prepared::Failed }
+}
+
+async fn converge(pass: &Arc<Pass>, remote: &dyn Remote) {
     change(pass, remote).await;
     // What had to wait for a unit may have made a restart of that same unit due.
     if !pass.has_failed() && pass.ledger.held().owes_anything() {

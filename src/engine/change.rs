@@ -50,6 +50,8 @@ impl fmt::Display for Action {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
+    /// It failed while preparing, so whatever it made is still only in the cache and the state.
+    pub untouched: bool,
     pub changed: Vec<Id>,
     /// Also those of earlier passes that still hold. The plan's own warnings are not repeated.
     pub warnings: Vec<Problem>,

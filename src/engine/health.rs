@@ -29,9 +29,14 @@ pub async fn check_all(pass: &Pass) {
     join_all(pass.checks.iter().map(one)).await;
 }
 
+/// One look, without waiting.
+pub async fn all_are_up(pass: &Pass) -> bool {
+    let one = async |check: &Check| matches!(Watch::default().look(pass, check).await, Ok(Verdict::Healthy));
+    join_all(pass.checks.iter().map(one)).await.into_iter().all(|is_up| is_up)
+}
+
 enum Verdict {
     Healthy,
-
     Queued,
     NotYet(String),
     Dead(String),

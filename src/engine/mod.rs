@@ -33,7 +33,7 @@ pub use remote::{Remote, SigningRequest};
 use crate::fetch::assets::Cache;
 use crate::fetch::http::Http;
 use crate::pki::Key;
-use crate::plan::Plan;
+use crate::plan::{Kind, Plan};
 use crate::problem::Result;
 use crate::progress::Progress;
 
@@ -65,6 +65,23 @@ impl Engine {
     /// What [`Self::apply`] would change. Writes nothing, and uses no network.
     pub async fn preview(&self, plan: &Plan) -> Result<Vec<Change>> {
         preview::preview(&Pass::looking(self, plan)?).await
+    }
+
+    /// Whether the plan's checks pass right now.
+    pub async fn is_healthy(&self, plan: &Plan) -> bool {
+        let Ok(pass) = Pass::looking(self, plan) else { return false };
+        health::all_are_up(&pass).await
+    }
+
+    /// Whether an apply would issue or renew a certificate. Time alone makes that so.
+    pub async fn has_certificate_due(&self, plan: &Plan) -> bool {
+        let Ok(pass) = Pass::looking(self, plan) else { return false };
+        for resource in pass.resources.iter().filter(|resource| resource.id.kind == Kind::Certificate) {
+            if matches!(survey::observe(&pass, resource).await, Ok(Some(_))) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Safe to cancel, or to kill, at any point: the next apply goes on from there.

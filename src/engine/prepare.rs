@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
 use super::Remote;
 use super::pass::Pass;
@@ -28,7 +28,16 @@ pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, remote: &dyn Remote) {
             pass.check(Some(&id), result);
         }
     };
-    tokio::join!(join_all(downloads), join_all(apt_keys), certificates);
+    let downloads = join(join_all(downloads), join_all(apt_keys));
+    if ready(Kind::Certificate).any(|certificate| certificates::is_stored(pass, &certificate.id)) {
+        // The node runs on the old one, which must stay unless the change can go ahead.
+        downloads.await;
+        if !pass.has_failed() {
+            certificates.await;
+        }
+    } else {
+        tokio::join!(downloads, certificates);
+    }
 }
 
 /// The resources that need a change to the machine first, as a certificate may need a name in `/etc/hosts`.

@@ -123,12 +123,6 @@ fn finish(file: &File, attributes: Attributes, folder: &Folder, name: &OsStr) ->
     if folder.has(name) { file.sync_all() } else { Ok(()) }
 }
 
-/// Installs a program durably, even over one that is running.
-pub fn install_program(source: &Path, path: &Path) -> Result<()> {
-    install(source, path, Attributes::own(0o755))?;
-    sync(&[path.to_owned()])
-}
-
 /// Like [`put`], with the bytes of another file: by a hard link where that is safe and possible, or else by a copy.
 pub fn install(source: &Path, path: &Path, attributes: Attributes) -> Result<()> {
     // Whether an inode may be shared depends on the links that it has so far.

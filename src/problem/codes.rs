@@ -88,6 +88,11 @@ codes! {
 }
 
 impl Code {
+    /// An outage that ends by itself, which kops-controller's 409 does not while the Node is Ready.
+    pub fn will_pass(self) -> bool {
+        self.is_outage() && self != Self::AlreadyRegistered
+    }
+
     /// Something outside the machine gave no answer, or none for this node. That says nothing against the config.
     pub fn is_outage(self) -> bool {
         matches!(

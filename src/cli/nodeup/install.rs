@@ -15,6 +15,8 @@ use crate::settings;
 
 pub const ENVIRONMENT_FILE: &str = "/etc/sysconfig/kops-configuration";
 const PACKAGED_PROGRAM: &str = "/usr/bin/nodeupd";
+/// The packages' scripts know by this line which units theirs are to replace.
+const MARK: &str = "# Written by nodeup --install-systemd-unit.\n";
 const UNITS: [(&str, &str); 2] = [
     (OWN_UNIT, include_str!("../../../units/nodeupd.service")),
     ("nodeupd-wait.service", include_str!("../../../units/nodeupd-wait.service")),
@@ -44,7 +46,11 @@ pub async fn install(flags: &Flags) -> Result<()> {
     if let Some(program) = &program {
         let command = node::unit::command([program.to_string_lossy()])?;
         let unit = |(name, text): (&str, &str)| {
-            (Path::new("/etc/systemd/system").join(name), text.replace(PACKAGED_PROGRAM, &command), 0o644)
+            (
+                Path::new("/etc/systemd/system").join(name),
+                MARK.to_owned() + &text.replace(PACKAGED_PROGRAM, &command),
+                0o644,
+            )
         };
         wanted.extend(UNITS.map(unit));
     }
@@ -73,7 +79,8 @@ fn is_packaged() -> bool {
 fn install_program(own_path: &Path, program: &Path) -> Result<bool> {
     let changed = !program.exists() || files::digest(program)? != files::digest(own_path)?;
     if changed {
-        files::install_program(own_path, program)?;
+        // A copy: the running daemon would keep a hard link's other name from being overwritten.
+        files::write(program, &fs::read(own_path).or_problem(Code::FileFailed, own_path.display())?, 0o755)?;
     }
     let on_path = Path::new("/usr/local/bin/nodeupd");
     if fs::symlink_metadata(on_path).is_err() {
@@ -100,5 +107,5 @@ fn drop_in(flags: &Flags) -> Result<String> {
         let cache = std::path::absolute(cache).or_problem(Code::SettingsInvalid, "--cache")?;
         kops.insert("cache".to_owned(), cache.display().to_string().into());
     }
-    Ok(format!("# Written by `nodeup --install-systemd-unit`.\n[kops]\n{kops}"))
+    Ok(format!("{MARK}[kops]\n{kops}"))
 }

@@ -9,7 +9,7 @@ use super::warm_pool::is_warm;
 use crate::daemon::pass::{Cause, Halt, Pass, Standing};
 use crate::daemon::remote::Services;
 use crate::engine::Outcome;
-use crate::problem::{Code, Problem};
+use crate::problem::Code;
 use crate::report::status::{Finding, State};
 use crate::report::text;
 use crate::source::Saved;
@@ -28,7 +28,12 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<Option<Stri
     let planned = pass.or_halt(here.plan(warm))?;
     pass.findings.extend(planned.warnings.iter().cloned().map(Finding::warning));
     let healthy = if warm { Standing::Warm } else { Standing::Running };
-    if !matches!(pass.cause, Cause::Operator { .. }) && pass.resume(Phase::Apply, key) {
+    let must_look = match pass.cause {
+        Cause::Operator { .. } => true,
+        Cause::Start | Cause::Poll => pass.node.engine.has_certificate_due(&planned.plan).await,
+        _ => false,
+    };
+    if !must_look && pass.resume(Phase::Apply, key) {
         pass.standing = healthy;
         return Ok(planned.hook_group);
     }
@@ -52,15 +57,19 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<Option<Stri
         return Ok(planned.hook_group);
     }
 
-    let untouched = outcome.changed.is_empty() && outcome.errors.iter().all(|(_, problem)| is_before_changes(problem));
+    let (untouched, is_unhealthy) =
+        (outcome.untouched, outcome.errors.iter().any(|(_, it)| it.code == Code::Unhealthy));
     let halt = pass.fail(running, findings(outcome));
     pass.forget(Phase::Apply)?;
-    if !untouched {
-        return Err(halt);
+    if untouched && let Ok(group) = keep_last_good(pass, snapshot, warm).await {
+        pass.standing = healthy;
+        return Ok(group);
     }
-    let group = keep_last_good(pass, snapshot, warm).await?;
-    pass.standing = healthy;
-    Ok(group)
+    // A node that has been up, and still answers, is degraded rather than failed.
+    if pass.node.phases.applied_hash.is_some() && !is_unhealthy && pass.node.engine.is_healthy(&planned.plan).await {
+        pass.standing = healthy;
+    }
+    Err(halt)
 }
 
 async fn carry_out(pass: &Pass<'_>, planned: &Planned) -> Outcome {
@@ -76,20 +85,13 @@ fn findings(outcome: Outcome) -> impl Iterator<Item = Finding> {
 }
 
 fn note_changes(pass: &mut Pass<'_>, outcome: &Outcome) -> Result<(), Halt> {
-    if outcome.changed.is_empty() {
+    if outcome.changed.is_empty() || outcome.untouched {
         return Ok(());
     }
     pass.changed.extend(outcome.changed.iter().cloned());
     let at = OffsetDateTime::now_utc().truncate_to_second().format(&Rfc3339).unwrap_or_default();
     pass.node.phases.last_change = Some(LastChange { at, changed: pass.changed.clone() });
     pass.persist()
-}
-
-/// Whether this is a failure to get what the changes are made from.
-fn is_before_changes(problem: &Problem) -> bool {
-    use Code::{ArchiveInvalid, AssetHashMismatch, AssetMissing, AssetUnreachable, CertificateFailed};
-    matches!(problem.code, AssetMissing | AssetUnreachable | AssetHashMismatch | ArchiveInvalid | CertificateFailed)
-        || problem.code.is_outage()
 }
 
 /// A new config that cannot be had must not keep the node from what the old one needs after a boot or a wake-up.

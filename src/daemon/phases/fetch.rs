@@ -20,18 +20,17 @@ use crate::state::{self, paths};
 const KEPT: &str = "went on with the saved config";
 
 pub async fn run(pass: &mut Pass<'_>, lead: Lead) -> Result<Snapshot, Halt> {
-    let Lead { boot, saved, key, .. } = lead;
-    let snapshot = match (boot, saved) {
-        (Ok(boot), Some(saved)) if is_current(&pass.cause, &boot, &saved) && pass.resume(Phase::FetchConfig, key) => {
-            saved
-        }
-        (boot, saved) => fetch(pass, boot, saved, key).await?,
+    let is_current =
+        matches!((&lead.boot, &lead.saved), (Ok(boot), Some(saved)) if is_current(&pass.cause, boot, saved));
+    let snapshot = match lead.saved {
+        Some(saved) if is_current && pass.resume(Phase::FetchConfig, lead.key) => saved,
+        _ => fetch(pass, lead).await?,
     };
-    for location in snapshot.objects.keys().filter_map(|location| Location::parse(location).ok()) {
+    for location in pass.or_halt(snapshot.needs())?.objects.iter().filter_map(|location| Location::parse(location).ok())
+    {
         pass.watch(&location);
     }
-    // An outage ends by itself, but kops-controller's 409 lasts for as long as the Node is Ready.
-    if pass.findings.iter().any(|found| found.code.is_outage() && found.code != Code::AlreadyRegistered) {
+    if pass.findings.iter().any(|found| found.code.will_pass()) {
         pass.retry(if pass.findings.iter().any(Finding::is_error) { Urgency::Medium } else { Urgency::Low });
     }
     pass.node.board.edit(|status| {
@@ -55,17 +54,14 @@ fn is_current(cause: &Cause, boot: &Boot, saved: &Snapshot) -> bool {
     unchanged && boot.document == saved.boot
 }
 
-async fn fetch(
-    pass: &mut Pass<'_>,
-    boot: Result<Boot>,
-    saved: Option<Snapshot>,
-    key: Digest,
-) -> Result<Snapshot, Halt> {
+async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Snapshot, Halt> {
+    let Lead { boot, saved, cut_off, key, .. } = lead;
     let running = pass.begin(Phase::FetchConfig);
     let same_boot = |saved: &Snapshot| boot.as_ref().map_or(true, |boot| boot.document == saved.boot);
-    let loaded = match &boot {
-        Ok(boot) => running.traced(load(pass, boot, saved.as_ref())).await,
-        Err(problem) => Err(problem.clone()),
+    let loaded = match (&boot, cut_off) {
+        (Ok(boot), None) => running.traced(load(pass, boot, saved.as_ref())).await,
+        (Ok(_), Some(problem)) => Err(problem),
+        (Err(problem), _) => Err(problem.clone()),
     };
     let chosen_now = matches!(pass.cause, Cause::Operator { source: Some(_) });
     match (loaded, saved) {

@@ -1,13 +1,13 @@
 //! `complete-lifecycle-hook`: tells Auto Scaling that the instance may go on.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::cloud::aws::Completion;
 use crate::daemon::pass::{Halt, Pass};
 use crate::daemon::schedule::Urgency;
 use crate::digest::Digest;
 use crate::problem::{Code, Problem};
-use crate::report::status::{Finding, PhaseStatus};
+use crate::report::status::{Finding, PhaseState, PhaseStatus};
 use crate::state::phases::{Phase, Summary};
 
 const HOOK: &str = "kops-warmpool";
@@ -25,14 +25,22 @@ pub async fn run(pass: &mut Pass<'_>, group: Option<String>) -> Result<(), Halt>
     let Some(group) = group else { return pass.finish(running, key, Summary::skipped("not enabled")) };
     let transition = Digest::of(lifecycle.unwrap_or_default());
     let is_new_transition = pass.node.phases.hook_completed_for != Some(transition);
+    if !pass.node.instance_confirmed {
+        // What was applied may be another instance's config. A retry is due already.
+        pass.node.board.set_phase(PhaseStatus::pending(PHASE));
+        return Ok(());
+    }
+    pass.node.hook_tried.take_if(|(tried, _)| *tried != key);
+    let (_, first_tried) = *pass.node.hook_tried.get_or_insert((key, Instant::now()));
     pass.node.board.waiting_for("Auto Scaling");
     let detail = match running.traced(pass.node.aws().complete_lifecycle_action(&group, HOOK)).await {
         Ok(Completion::Completed) => format!("completed {HOOK}"),
         Ok(Completion::NoHook) => format!("the group has no hook {HOOK}"),
-        Ok(Completion::NothingPending) if pass.node.left_pool.is_some_and(|left| left.elapsed() < ACTION_MAY_LAG) => {
-            let detail = "no action is pending yet".to_owned();
-            pass.node.board.set_phase(PhaseStatus { detail, ..PhaseStatus::pending(PHASE) });
-            pass.retry(Urgency::High);
+        Ok(Completion::NothingPending) if is_new_transition && first_tried.elapsed() < ACTION_MAY_LAG => {
+            // Success so far, but not persisted, so that it is asked again.
+            let (state, detail) = (PhaseState::Done, "no action is pending yet".to_owned());
+            pass.node.board.set_phase(PhaseStatus { state, detail, ..PhaseStatus::pending(PHASE) });
+            pass.retry(Urgency::Medium);
             return Ok(());
         }
         Ok(Completion::NothingPending) => "no action was pending".to_owned(),

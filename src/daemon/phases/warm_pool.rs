@@ -1,7 +1,5 @@
 //! `detect-warm-pool`: reads the state that Auto Scaling is taking the instance to.
 
-use std::time::Instant;
-
 use crate::cloud::Provider;
 use crate::cloud::aws::LifecycleState;
 use crate::daemon::pass::{Halt, Pass};
@@ -37,11 +35,8 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<(), Halt> {
         // Guessing could start kubelet on a warm instance, which would then linger as a NotReady Node.
         Err(problem) => return Err(pass.fail(running, [Finding::error(problem)])),
     };
-    if is_warm(pass.node.phases.lifecycle.as_ref()) && !is_warm(state.as_ref()) {
-        pass.node.left_pool = Some(Instant::now());
-    }
     pass.node.phases.lifecycle.clone_from(&state);
-    pass.next.lifecycle = Some(state.clone());
+    pass.node.inputs.send_modify(|inputs| inputs.lifecycle = Some(state.clone()));
     let detail = state.as_ref().map_or_else(|| "not in an Auto Scaling group".to_owned(), ToString::to_string);
     pass.finish(running, pass.key(&[state]), Summary::done(detail).warning(warning))
 }

@@ -37,6 +37,10 @@ fn path(pass: &Pass, name: &str) -> PathBuf {
     pass.engine.state_dir.join(FOLDER).join(format!("{name}.json"))
 }
 
+pub fn is_stored(pass: &Pass, id: &Id) -> bool {
+    path(pass, &id.name).exists()
+}
+
 pub fn forget_all(state_dir: &Path) -> Result<()> {
     let folder = state_dir.join(FOLDER);
     if folder.exists() {

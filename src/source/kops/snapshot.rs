@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::planner::{self, Inputs};
+use super::planner::{self, Inputs, Needs};
 use super::release::Release;
 use super::schema::{BootConfig, NodeupConfig, Parsed};
 use crate::digest::{Digest, Hasher};
@@ -99,11 +99,14 @@ impl Snapshot {
         hasher.finish()
     }
 
+    pub fn needs(&self) -> Result<Needs> {
+        let ((boot, _), (config, _)) = (self.boot.as_boot_config()?, self.config.as_node_config()?);
+        Ok(planner::needs(&boot, &config, self.release.release))
+    }
+
     /// A copy with this machine's own facts as they are now.
     pub fn on_this_machine(&self) -> Result<Self> {
-        let ((boot, _), (config, _)) = (self.boot.as_boot_config()?, self.config.as_node_config()?);
-        let wanted = planner::needs(&boot, &config, self.release.release).facts;
-        Ok(Self { facts: facts::with_local(self.facts.clone(), &wanted)?, ..self.clone() })
+        Ok(Self { facts: facts::with_local(self.facts.clone(), &self.needs()?.facts)?, ..self.clone() })
     }
 
     pub fn plan(&self, warming: bool) -> Result<Planned> {

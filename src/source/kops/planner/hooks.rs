@@ -49,10 +49,8 @@ fn add(cx: &Context, plan: &mut Builder, name: &str, hook: &Hook, place: &str) -
         plan.warn(Problem::new(Code::ConfigInvalid, "skipped, as it has no manifest or container image").at(place));
         return Ok(());
     };
-    let has_variables = hook.manifest.expose().contains("Environment")
-        || hook.exec_container.as_ref().is_some_and(|container| !container.environment.is_empty());
-    let file = cx.unit_file(&unit, definition);
-    plan.add(if has_variables { file.secret() } else { file }).restarts(&unit);
+    // Users put tokens into its commands and variables.
+    plan.add(cx.unit_file(&unit, definition).secret()).restarts(&unit);
     order(plan, &unit, hook)
 }
 
