@@ -42,10 +42,15 @@ impl Case {
         Ok(Self { folder: folder.to_owned(), boot: read("boot.yaml")?, config: read("nodeupconfig.yaml")?, facts })
     }
 
-    /// The object at this path or URL in the state store.
-    pub fn object(&self, location: &str) -> Option<Vec<u8>> {
+    /// The file that holds the object at this path or URL in the state store.
+    pub fn stored(&self, location: &str) -> Option<PathBuf> {
         let path = location.strip_prefix("file://").unwrap_or(location).strip_prefix("/state/")?;
-        ["state", "../_common/state"].iter().find_map(|store| fs::read(self.folder.join(store).join(path)).ok())
+        let stores = [self.folder.join("state"), self.folder.with_file_name("_common").join("state")];
+        stores.into_iter().map(|store| store.join(path)).find(|file| file.is_file())
+    }
+
+    pub fn object(&self, location: &str) -> Option<Vec<u8>> {
+        fs::read(self.stored(location)?).ok()
     }
 
     /// Only what the planner asks for, so that a need which it fails to declare shows.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nodeupd::plan::{Call, Certificate, DiscoveryRegistration, Issuer, LocalIssuer, Purpose, RemoteIssuer, Spec};
 use serde_json::{Value, json};
 
 use super::Comparison;
-use super::expected::stand_in;
+use super::expected::{keyset_item, stand_in};
 use super::system::tidy;
 use crate::diff::Differences;
 
@@ -52,8 +52,11 @@ fn check_signer(
     issuer: &LocalIssuer,
     found: &mut Differences,
 ) -> Result<()> {
-    let common = comparison.case.folder.with_file_name("_common");
-    let item = |field| super::expected::keyset_item(&common, &certificate.signer, &certificate.keypair, field);
+    let folder = comparison.config["configStore"]["keypairs"].as_str().unwrap_or_default();
+    let stored = |name: &str| comparison.case.stored(&format!("{folder}/private/{name}/keyset.yaml"));
+    let former = || stored("ca").filter(|_| certificate.signer == "kubernetes-ca");
+    let keyset = stored(&certificate.signer).or_else(former).context("the store lacks a signer")?;
+    let item = |field| keyset_item(&keyset, &certificate.keypair, field);
     let is_keypair =
         item("publicMaterial")? == issuer.signer_certificate && item("privateMaterial")? == *issuer.signer_key.expose();
     found.require(is_keypair, &certificate.name, "is not signed by the keypair that it names");

@@ -97,10 +97,11 @@ pub fn stand_in(kind: &str, name: &str) -> String {
 }
 
 /// `field` is `publicMaterial` or `privateMaterial`.
-pub fn keyset_item(common: &Path, name: &str, id: &str, field: &str) -> Result<String> {
-    let keyset = shared_yaml(&common.join("state/pki/private").join(name).join("keyset.yaml"))?;
+pub fn keyset_item(file: &Path, id: &str, field: &str) -> Result<String> {
+    let keyset = shared_yaml(file)?;
     let item = keyset["spec"]["keys"].as_array().into_iter().flatten().find(|item| item["id"] == id);
-    let material = item.and_then(|item| item[field].as_str()).with_context(|| format!("no keypair {id} in {name}"))?;
+    let material =
+        item.and_then(|item| item[field].as_str()).with_context(|| format!("no keypair {id} in {}", file.display()))?;
     Ok(String::from_utf8(BASE64_STANDARD.decode(material)?)?)
 }
 
@@ -141,10 +142,11 @@ fn fill(common: &Path, text: &str) -> Result<String> {
         return Ok(format!("{before}{}{}", BASE64_STANDARD.encode(inner), fill(common, after)?));
     }
     let (placeholder, after) = from.split_once(">>").unwrap_or_default();
+    let keyset = |name| common.join(format!("state/pki/private/{name}/keyset.yaml"));
     let block = match placeholder.split(':').collect::<Vec<_>>()[..] {
         [kind @ ("cert" | "key"), name] => stand_in(kind, name),
-        ["keyset-cert", name, id] => keyset_item(common, name, id, "publicMaterial")?,
-        ["keyset-key", name, id] => keyset_item(common, name, id, "privateMaterial")?,
+        ["keyset-cert", name, id] => keyset_item(&keyset(name), id, "publicMaterial")?,
+        ["keyset-key", name, id] => keyset_item(&keyset(name), id, "privateMaterial")?,
         _ => return Ok(format!("{before}<<{}", fill(common, from)?)),
     };
     Ok(format!("{before}{block}{}", fill(common, after)?))

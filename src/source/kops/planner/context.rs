@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::Inputs;
 use super::assets::Assets;
+use super::control_plane::keyset;
 use crate::cloud::{Instance, Provider};
 use crate::node::distribution::{Distribution, Project};
 use crate::node::version::Version;
@@ -23,6 +24,7 @@ pub struct Context<'a> {
     /// As the config gives them.
     pub kubelet: Settings,
     pub kube_proxy: Option<Settings>,
+    pub keypairs: keyset::Decoded,
 }
 
 impl<'a> Deref for Context<'a> {
@@ -54,6 +56,7 @@ impl<'a> Context<'a> {
             assets: Assets::new(config, facts.arch)?,
             kubelet: Settings::read(Component::Kubelet, &config.kubelet_config, *release)?,
             kube_proxy: kube_proxy.transpose()?,
+            keypairs: keyset::Decoded::default(),
         })
     }
 

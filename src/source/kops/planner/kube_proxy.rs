@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::{Context, MANIFESTS, POD_RESTARTS, Subject};
+use super::{Context, Subject, static_pod};
 use crate::node::KUBELET;
-use crate::node::pod::{Container, Pod, Priority, Resources};
+use crate::node::pod::{Pod, Priority};
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
@@ -12,15 +12,12 @@ use crate::source::kops::settings::{Component, Settings};
 
 const FOLDER: &str = "/var/lib/kube-proxy";
 const KUBECONFIG: &str = "/var/lib/kube-proxy/kubeconfig";
-const LOG: &str = "/var/log/kube-proxy.log";
 
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let Some(given) = &cx.kube_proxy else { return Ok(()) };
-    let manifest = pod(cx, &complete(cx, given.clone())?)?.to_yaml()?;
-    plan.add(File::new(format!("{MANIFESTS}/kube-proxy.manifest"), Format::Yaml, manifest)).disruptive(POD_RESTARTS);
+    static_pod::install(plan, &pod(cx, &complete(cx, given.clone())?)?)?;
     let kubeconfig = cx.kubeconfig(plan, "kube-proxy", Subject::client("system:kube-proxy"))?;
     plan.add(File::new(KUBECONFIG, Format::Yaml, kubeconfig).mode(0o400)).only_before(KUBELET);
-    plan.add(File::new(LOG, Format::Exact, "").mode(0o400).only_if_absent());
     Ok(())
 }
 
@@ -49,34 +46,13 @@ fn complete(cx: &Context, mut settings: Settings) -> Result<Settings> {
     Ok(settings)
 }
 
-fn container(cx: &Context, settings: &Settings) -> Result<Container> {
-    let image = settings.text("image").ok_or_else(|| invalid("image", "the name of an image"))?;
-    let mut flags = settings.flags();
-    flags.extend([format!("--kubeconfig={KUBECONFIG}"), "--oom-score-adj=-998".to_owned()]);
-    flags.sort();
-    let runner = [format!("--log-file={LOG}"), "--also-stdout".to_owned(), "/usr/local/bin/kube-proxy".to_owned()];
-    let quantities = |suffix: &str| {
-        let given = |name: &str| Some((name.to_owned(), settings.text(&format!("{name}{suffix}"))?.to_owned()));
-        ["cpu", "memory"].into_iter().filter_map(given).collect()
-    };
-    Ok(Container {
-        command: vec!["/go-runner".to_owned()],
-        args: runner.into_iter().chain(flags).collect(),
-        resources: Resources { requests: quantities("Request"), limits: quantities("Limit") },
-        privileged: true,
-        ..Container::new("kube-proxy", cx.image(image))
-    })
-}
-
 fn pod(cx: &Context, settings: &Settings) -> Result<Pod> {
-    let mut pod = Pod::new("kube-proxy", container(cx, settings)?);
+    let flags = vec![format!("--kubeconfig={KUBECONFIG}"), "--oom-score-adj=-998".to_owned()];
+    let mut pod = static_pod::new(cx, "kube-proxy", Priority::Node, settings, flags)?;
+    pod.container.privileged = true;
     let labels = [("tier", "node"), ("kubernetes.io/managed-by", "nodeup")];
     pod.labels.extend(labels.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    pod.critical(Priority::Node);
-    if cx.config.containerd_config.selinux_enabled {
-        pod.selinux();
-    }
-    pod.mount("logfile", LOG).writable();
+    static_pod::mount_log(&mut pod);
     pod.mount("kubeconfig", if cx.release.mounts_kube_proxy_folder() { FOLDER } else { KUBECONFIG });
     pod.mount("modules", "/lib/modules");
     pod.mount("ssl-certs-hosts", "/etc/ssl/certs").host_path("/usr/share/ca-certificates");

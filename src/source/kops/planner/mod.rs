@@ -12,6 +12,7 @@ mod kube_proxy;
 mod kubelet;
 mod network;
 mod secrets;
+mod static_pod;
 mod system;
 #[cfg(test)]
 mod tests;

@@ -70,7 +70,7 @@ impl Settings {
                 let inner = json.as_object().ok_or_else(|| self.invalid(&key, "expected a map"))?;
                 self.read_map(&format!("{key}."), inner)?;
             } else {
-                let message = format!("{}.{}: unknown key", self.component.place(), key.escape_debug());
+                let message = format!("{}: unknown key", self.place(&key).escape_debug());
                 self.warnings.push(Problem::new(Code::ConfigUnknownKey, message));
             }
         }
@@ -96,7 +96,12 @@ impl Settings {
     }
 
     fn invalid(&self, key: &str, cause: impl Into<String>) -> Problem {
-        Problem::new(Code::ConfigInvalid, cause).at(format_args!("{}.{key}", self.component.place()))
+        Problem::new(Code::ConfigInvalid, cause).at(self.place(key))
+    }
+
+    /// Where this key is in the node config.
+    pub fn place(&self, key: &str) -> String {
+        format!("{}.{key}", self.component.place())
     }
 
     /// One for each key that no table has.

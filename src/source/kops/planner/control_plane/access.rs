@@ -8,7 +8,7 @@ use crate::facts::Account;
 use crate::node::{pod, yaml};
 use crate::plan::{Builder, Directory, File, Format, Owner, Part, Spec};
 use crate::problem::{Code, Problem, Result};
-use crate::source::kops::planner::{Context, Needs, POD_RESTARTS, Subject};
+use crate::source::kops::planner::{Context, Needs, Subject, static_pod};
 use crate::source::kops::release::Release;
 use crate::source::kops::schema::NodeupConfig;
 
@@ -61,7 +61,7 @@ pub fn plan_channels(cx: &Context, plan: &mut Builder) -> Result<()> {
     plan.add(kubeconfig.owner(owner));
     component::reads(plan, CHANNELS, CHANNELS_KUBECONFIG);
     // On some clouds its environment has the credentials for the state store.
-    plan.add(component::manifest_file(CHANNELS, channels_manifest(cx)?).secret()).disruptive(POD_RESTARTS);
+    static_pod::add_manifest(plan, static_pod::manifest(CHANNELS, channels_manifest(cx)?).secret());
     Ok(())
 }
 

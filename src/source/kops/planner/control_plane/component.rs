@@ -5,10 +5,10 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use crate::node::distribution::Family;
-use crate::node::pod::{Container, Pod, Priority};
-use crate::plan::{Builder, Directory, File, Format, Id, Owner, Resource, Spec, User};
+use crate::node::pod::{Pod, Priority};
+use crate::plan::{Builder, Directory, Id, Owner, Resource, Spec, User};
 use crate::problem::Result;
-use crate::source::kops::planner::{Context, Issued, MANIFESTS, POD_RESTARTS};
+use crate::source::kops::planner::{Context, Issued, static_pod};
 use crate::source::kops::settings::{Component, Settings};
 
 const TRUST_FOLDERS: [&str; 3] = ["/etc/ssl", "/etc/pki/tls", "/etc/pki/ca-trust"];
@@ -22,28 +22,12 @@ pub fn settings(cx: &Context, plan: &mut Builder, component: Component, map: &Ma
     Ok(settings)
 }
 
-/// Runs the component with its settings' flags and these, and copies its output to its log file.
-pub fn pod(cx: &Context, name: &str, settings: &Settings, mut flags: Vec<String>) -> Pod {
-    flags.extend(settings.flags());
-    flags.sort();
-    let runner = [format!("--log-file={}", log(name)), "--also-stdout".to_owned(), format!("/usr/local/bin/{name}")];
-    let mut container = Container::new(name, cx.image(settings.text("image").unwrap_or_default()));
-    container.command = vec!["/go-runner".to_owned()];
-    container.args = runner.into_iter().chain(flags).collect();
-    for resource in ["cpu", "memory"] {
-        let amount = |bound| Some((resource.to_owned(), settings.text(&format!("{resource}{bound}"))?.to_owned()));
-        container.resources.requests.extend(amount("Request"));
-        container.resources.limits.extend(amount("Limit"));
-    }
+pub fn pod(cx: &Context, name: &str, settings: &Settings, flags: Vec<String>) -> Result<Pod> {
+    let mut pod = static_pod::new(cx, name, Priority::Cluster, settings, flags)?;
     for (name, value) in proxy_variables(cx) {
-        container.add_env(name, &value);
+        pod.container.add_env(name, &value);
     }
-    let mut pod = Pod::new(name, container);
-    pod.critical(Priority::Cluster);
-    if cx.config.containerd_config.selinux_enabled {
-        pod.selinux();
-    }
-    pod
+    Ok(pod)
 }
 
 pub fn proxy_variables(cx: &Context) -> Vec<(&'static str, String)> {
@@ -59,14 +43,6 @@ pub fn proxy_variables(cx: &Context) -> Vec<(&'static str, String)> {
         ("NO_PROXY", excludes.clone()),
         ("no_proxy", excludes.clone()),
     ]
-}
-
-fn log(name: &str) -> String {
-    format!("/var/log/{name}.log")
-}
-
-pub fn mount_log(pod: &mut Pod) {
-    pod.mount("logfile", log(&pod.name)).writable();
 }
 
 /// What it takes to call the cloud and other outside services, and the cluster's CA under this volume name.
@@ -88,18 +64,10 @@ pub fn cluster_ca(cx: &Context) -> String {
     format!("{}/ca.crt", cx.srv())
 }
 
-/// Plans the manifest and the log file. All that the pod reads must be planned already.
+/// All that the pod reads must be planned already.
 pub fn install(plan: &mut Builder, pod: &Pod) -> Result<()> {
-    let file = manifest_file(&pod.name, pod.to_yaml()?.into_bytes());
-    // A variable may be a credential, or a proxy's URL with its login.
-    plan.add(if pod.container.env.is_empty() { file } else { file.secret() }).disruptive(POD_RESTARTS);
-    plan.add(File::new(log(&pod.name), Format::Exact, "").mode(0o400).only_if_absent());
     pod.read_only_paths().for_each(|path| reads(plan, &pod.name, path));
-    Ok(())
-}
-
-pub fn manifest_file(name: &str, manifest: Vec<u8>) -> File {
-    File::new(format!("{MANIFESTS}/{name}.manifest"), Format::Yaml, manifest)
+    static_pod::install(plan, pod)
 }
 
 /// Marks the files planned so far at or below this path, the config's file assets among them.

@@ -8,7 +8,7 @@ use crate::node::pod::Probe;
 use crate::node::yaml;
 use crate::plan::{Builder, File, Format, Owner};
 use crate::problem::{Code, Problem, Result};
-use crate::source::kops::planner::{Context, KUBERNETES_CA, Subject, kubelet};
+use crate::source::kops::planner::{Context, KUBERNETES_CA, Subject, kubelet, static_pod};
 use crate::source::kops::settings::{Component, Settings};
 
 const MANAGER: Controller = Controller { name: "kube-controller-manager", port: 10257 };
@@ -71,8 +71,8 @@ fn plan_manager(cx: &Context, plan: &mut Builder, mut settings: Settings) -> Res
     let [ca, ca_key, account_key] = ["ca.crt", "ca.key", "service-account.key"].map(|name| format!("{keys}/{name}"));
     let signer = keyset::keypair(cx, KUBERNETES_CA)?;
     plan.add(signer.certificate_file(ca.clone())?);
-    plan.add(signer.key_file(ca_key.clone())?);
-    plan.add(keyset::keypair(cx, SERVICE_ACCOUNT)?.key_file(account_key.clone())?);
+    plan.add(signer.key_file(ca_key.clone()));
+    plan.add(keyset::keypair(cx, SERVICE_ACCOUNT)?.key_file(account_key.clone()));
     settings.set("rootCAFile", component::cluster_ca(cx));
     settings.set("serviceAccountPrivateKeyFile", account_key);
 
@@ -85,9 +85,9 @@ fn plan_manager(cx: &Context, plan: &mut Builder, mut settings: Settings) -> Res
         format!("--flex-volume-plugin-dir={plugins}"),
     ]);
     flags.extend(cx.release.has_in_tree_cloud_config().then(|| format!("--cloud-config={}", cloud_config::IN_TREE)));
-    let mut pod = component::pod(cx, MANAGER.name, &settings, flags);
+    let mut pod = component::pod(cx, MANAGER.name, &settings, flags)?;
     pod.container.liveness = Some(MANAGER.probe());
-    component::mount_log(&mut pod);
+    static_pod::mount_log(&mut pod);
     component::mount_trust(cx, &mut pod, "cabundle");
     pod.mount("srvkcm", keys);
     pod.mount("varlibkcm", MANAGER.home());
@@ -106,14 +106,14 @@ fn plan_scheduler(cx: &Context, plan: &mut Builder, mut settings: Settings) -> R
     if cx.release.scheduler_requires_authentication_lookup() {
         flags.extend(["skip-lookup", "tolerate-lookup-failure"].map(|name| format!("--authentication-{name}=false")));
     }
-    let mut pod = component::pod(cx, SCHEDULER.name, &settings, flags);
+    let mut pod = component::pod(cx, SCHEDULER.name, &settings, flags)?;
     pod.container.liveness = Some(SCHEDULER.probe());
     if let Some(limit) = settings.integer("maxPersistentVolumes") {
         pod.container.add_env("KUBE_MAX_PD_VOLS", &limit.to_string());
     }
     pod.mount("varlibkubescheduler", SCHEDULER.home());
     pod.mount("srvscheduler", SCHEDULER.keys(cx));
-    component::mount_log(&mut pod);
+    static_pod::mount_log(&mut pod);
     component::install(plan, &pod)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{component, keyset, store};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
-use crate::source::kops::planner::{Context, Needs, POD_RESTARTS};
+use crate::source::kops::planner::{Context, Needs, static_pod};
 use crate::source::kops::schema::NodeupConfig;
 
 /// kube-apiserver has one client certificate for all of these, so they share the CA of their clients.
@@ -31,7 +31,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
         let folder = format!("/etc/kubernetes/pki/etcd-manager-{cluster}");
         for (name, keyset) in authorities(cluster) {
             plan.add(File::new(format!("{folder}/{name}.crt"), Format::Pem, cx.ca(&keyset)?));
-            plan.add(keyset::keypair(cx, &keyset)?.key_file(format!("{folder}/{name}.key"))?);
+            plan.add(keyset::keypair(cx, &keyset)?.key_file(format!("{folder}/{name}.key")));
         }
         component::reads(plan, "etcd-manager", &folder);
     }
@@ -39,8 +39,8 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
         let nameless = || Problem::new(Code::ConfigInvalid, format!("etcdManifests[{position}]: expected a file"));
         let name = format!("etcd-{}", Path::new(location).file_stem().ok_or_else(nameless)?.display());
         // On some clouds its environment has the credentials for backups.
-        let file = component::manifest_file(&name, store::object(cx, location)?.to_vec()).mode(0o440).secret();
-        plan.add(file).disruptive(POD_RESTARTS);
+        let file = static_pod::manifest(&name, store::object(cx, location)?.to_vec()).mode(0o440).secret();
+        static_pod::add_manifest(plan, file);
     }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! The state store's keysets: the CAs that the node signs with, and the keys that it hands to components.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use base64::Engine as _;
@@ -33,12 +35,12 @@ struct Keyset {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
-    keys: Vec<Keypair>,
+    keys: Vec<Item>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Keypair {
+pub struct Item {
     #[serde(skip)]
     keyset: String,
     pub id: String,
@@ -47,6 +49,18 @@ pub struct Keypair {
     public_material: String,
     private_material: String,
 }
+
+/// An item, as PEM.
+#[derive(Clone)]
+pub struct Keypair {
+    /// Some uses need only the key.
+    certificate: Result<String>,
+    key: Secret<String>,
+}
+
+/// The keypairs read so far, by keyset. One CA signs a dozen certificates.
+#[derive(Default)]
+pub struct Decoded(RefCell<BTreeMap<String, Keypair>>);
 
 /// Where a keyset may be, in the order to look.
 fn locations(config: &NodeupConfig, name: &str) -> Vec<String> {
@@ -61,52 +75,56 @@ pub fn need(needs: &mut Needs, config: &NodeupConfig, name: &str) {
     needs.objects.extend(locations);
 }
 
-pub fn keypairs(cx: &Context, name: &str) -> Result<Vec<Keypair>> {
+pub fn items(cx: &Context, name: &str) -> Result<Vec<Item>> {
     let locations = locations(cx.config, name);
     let location = locations.iter().find(|location| store::find(cx, location).is_some()).or(locations.first());
     let location = location.ok_or_else(|| Problem::new(Code::ConfigInvalid, "configStore.keypairs is missing"))?;
     let keys = store::document::<Keyset>(cx, location)?.spec.keys;
-    Ok(keys.into_iter().map(|keypair| Keypair { keyset: name.to_owned(), ..keypair }).collect())
+    Ok(keys.into_iter().map(|item| Item { keyset: name.to_owned(), ..item }).collect())
 }
 
 /// The one that the config names. During a rotation the keyset's primary is another.
 pub fn keypair(cx: &Context, name: &str) -> Result<Keypair> {
+    if let Some(keypair) = cx.keypairs.0.borrow().get(name) {
+        return Ok(keypair.clone());
+    }
     let id = cx.keypair_id(name)?;
     let absent = || Problem::new(Code::ConfigInvalid, format!("KeypairIDs: the keyset {name} has no keypair {id:?}"));
-    keypairs(cx, name)?.into_iter().rfind(|keypair| keypair.id == id).ok_or_else(absent)
+    let item = items(cx, name)?.into_iter().rfind(|item| item.id == id).ok_or_else(absent)?;
+    let key = block(&item.private_material, "PRIVATE KEY");
+    let key = key.ok_or_else(|| item.unusable("its private key is missing or damaged"))?;
+    let keypair = Keypair {
+        certificate: item.certificate().map(|der| pki::encode("CERTIFICATE", &der)),
+        key: Secret::new(pki::encode(key.tag(), key.contents())),
+    };
+    cx.keypairs.0.borrow_mut().insert(name.to_owned(), keypair.clone());
+    Ok(keypair)
 }
 
-impl Keypair {
+impl Item {
     pub fn has_certificate(&self) -> bool {
         !self.public_material.is_empty()
     }
 
-    pub fn certificate_der(&self) -> Result<Vec<u8>> {
+    /// DER.
+    pub fn certificate(&self) -> Result<Vec<u8>> {
         let is_certificate = |der: &Vec<u8>| x509_parser::parse_x509_certificate(der).is_ok();
         let block = block(&self.public_material, "CERTIFICATE").map(pem::Pem::into_contents);
         block.filter(is_certificate).ok_or_else(|| self.unusable("its certificate is missing or damaged"))
     }
 
-    fn certificate(&self) -> Result<String> {
-        Ok(pki::encode("CERTIFICATE", &self.certificate_der()?))
-    }
-
-    fn key(&self) -> Result<String> {
-        let block = block(&self.private_material, "PRIVATE KEY");
-        let block = block.ok_or_else(|| self.unusable("its private key is missing or damaged"))?;
-        Ok(pki::encode(block.tag(), block.contents()))
-    }
-
-    pub fn certificate_file(&self, path: String) -> Result<File> {
-        Ok(File::new(path, Format::Pem, self.certificate()?).mode(0o600))
-    }
-
-    pub fn key_file(&self, path: String) -> Result<File> {
-        Ok(File::new(path, Format::Pem, self.key()?).mode(0o600).secret())
-    }
-
     pub fn unusable(&self, cause: &str) -> Problem {
         Problem::new(Code::CertificateFailed, format!("keypair {:?} of the keyset {}: {cause}", self.id, self.keyset))
+    }
+}
+
+impl Keypair {
+    pub fn certificate_file(&self, path: String) -> Result<File> {
+        Ok(File::new(path, Format::Pem, self.certificate.clone()?).mode(0o600))
+    }
+
+    pub fn key_file(&self, path: String) -> File {
+        File::new(path, Format::Pem, self.key.expose().as_str()).mode(0o600).secret()
     }
 }
 
@@ -131,8 +149,8 @@ pub fn local_issuer(cx: &Context, signer: &str, subject: Subject) -> Result<Loca
         }
     }
     Ok(LocalIssuer {
-        signer_certificate: keypair.certificate()?,
-        signer_key: Secret::new(keypair.key()?),
+        signer_certificate: keypair.certificate?,
+        signer_key: keypair.key,
         common_name: subject.common_name,
         organization: subject.organization,
         dns_names,

@@ -28,7 +28,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     for signer in signers(cx.config) {
         let keypair = keyset::keypair(cx, signer)?;
         plan.add(keypair.certificate_file(format!("{FOLDER}/{signer}.crt"))?.owner(owner.clone()));
-        plan.add(keypair.key_file(format!("{FOLDER}/{signer}.key"))?.owner(owner.clone()));
+        plan.add(keypair.key_file(format!("{FOLDER}/{signer}.key")).owner(owner.clone()));
     }
     let ids = yaml::to_string(&cx.config.keypair_ids)?;
     plan.add(File::new(format!("{FOLDER}/keypair-ids.yaml"), Format::Yaml, ids).mode(0o600).owner(owner));

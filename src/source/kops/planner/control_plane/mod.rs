@@ -13,6 +13,8 @@ pub mod keyset;
 mod kops_controller;
 mod protokube;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use super::{Context, Needs};
 use crate::plan::Builder;

@@ -90,7 +90,7 @@ fn plan_service_account_keys(cx: &Context, plan: &mut Builder, settings: &mut Se
     plan.add(File::new(&public, Format::Exact, config(cx)?.service_account_public_keys.as_str()).mode(0o600));
     settings.set("serviceAccountKeyFile", [settings.list("serviceAccountKeyFile"), &[public]].concat());
     if !settings.is_set("serviceAccountSigningKeyFile") {
-        plan.add(keyset::keypair(cx, SERVICE_ACCOUNT)?.key_file(private.clone())?);
+        plan.add(keyset::keypair(cx, SERVICE_ACCOUNT)?.key_file(private.clone()));
         settings.set("serviceAccountSigningKeyFile", private);
     }
     Ok(())

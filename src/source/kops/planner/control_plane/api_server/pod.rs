@@ -12,7 +12,7 @@ use crate::node::version::Version;
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::control_plane::cloud_config;
-use crate::source::kops::planner::{Context, KUBERNETES_CA, Subject};
+use crate::source::kops::planner::{Context, KUBERNETES_CA, Subject, static_pod};
 use crate::source::kops::schema::{BootConfig, NodeupConfig, StaticManifest};
 use crate::source::kops::settings::Settings;
 
@@ -49,7 +49,7 @@ pub fn plan(cx: &Context, plan: &mut Builder, settings: &Settings) -> Result<()>
     {
         flags.push(format!("--cloud-config={}", cloud_config::IN_TREE));
     }
-    let mut pod = component::pod(cx, NAME, settings, flags);
+    let mut pod = component::pod(cx, NAME, settings, flags)?;
     // The first issuer signs new tokens, so these must stay behind it.
     let issuers = settings.list("additionalServiceAccountIssuers").iter();
     pod.container.args.extend(issuers.map(|issuer| format!("--service-account-issuer={issuer}")));
@@ -109,7 +109,7 @@ fn annotate(cx: &Context, pod: &mut Pod) -> Result<()> {
 }
 
 fn mount(cx: &Context, pod: &mut Pod, settings: &Settings) -> Result<()> {
-    component::mount_log(pod);
+    static_pod::mount_log(pod);
     component::mount_trust(cx, pod, "kubernetesca");
     pod.mount("srvkapi", folder(cx));
     pod.mount("srvsshproxy", if cx.runs(Project::ContainerOs) { "/etc/srv/sshproxy" } else { "/srv/sshproxy" });
