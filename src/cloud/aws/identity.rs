@@ -12,7 +12,8 @@ use url::{Position, Url};
 
 use super::query::FORM;
 use super::sigv4::Signer;
-use crate::cloud::{Tokens, claim, token};
+use crate::cloud::{Tokens, token};
+use crate::digest::Digest;
 use crate::problem::{Code, OrProblem, Result};
 
 const ACTION: &str = "Action=GetCallerIdentity&Version=2011-06-15";
@@ -20,7 +21,7 @@ const PRESIGNED_LIFE: Duration = Duration::from_secs(900);
 
 /// Every release accepts the first format. The second, known since 1.30, is the one that kops means to keep.
 pub(super) fn tokens(signer: &Signer, sts: &Url, body: &[u8]) -> Result<Tokens> {
-    let digest = BASE64_STANDARD_NO_PAD.encode(claim::sha256(body));
+    let digest = BASE64_STANDARD_NO_PAD.encode(Digest::of(body).as_bytes());
     let digest = HeaderValue::try_from(digest).or_problem(Code::IdentityUnavailable, "the request's hash")?;
     let request = |method, url| {
         let mut request = Request::new(method, url);

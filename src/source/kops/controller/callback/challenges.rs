@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::super::wire::Challenge;
 use super::FAILED;
+use crate::digest::Digest;
 use crate::problem::{Problem, Result};
 
 pub struct Challenges {
@@ -46,7 +46,7 @@ impl Challenges {
         let mut state = self.state();
         let secret = state.open.remove(id)?;
         state.answered = true;
-        Some(digest(&SHA256, &[&secret, nonce].concat()).as_ref().to_vec())
+        Some(Digest::of([&secret, nonce].concat()).as_bytes().to_vec())
     }
 
     pub fn note(&self, failure: String) {

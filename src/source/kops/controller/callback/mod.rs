@@ -8,7 +8,7 @@ mod grpc;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use time::OffsetDateTime;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{Accept, TlsAcceptor};
 
 use crate::fetch::retry;
 use crate::pki;
@@ -74,7 +74,7 @@ impl Callback {
         };
         // The controller gives no reason for a failed callback, so say what was seen from this end.
         outcome.map_err(|problem| match self.challenges.trouble() {
-            Some(trouble) if problem.message.contains("400 Bad Request") => {
+            Some(trouble) if problem.message.contains("callback failed") => {
                 Problem::new(problem.code, format!("{problem} (on port {PORT} here: {trouble})"))
             }
             _ => problem,
@@ -95,31 +95,40 @@ impl Callback {
             {
                 oldest.abort();
             }
-            let challenges = self.challenges();
-            let serving = connection(stream, self.acceptor.clone(), self.caller.clone(), self.challenges());
-            open.push_back(tasks.spawn(async move {
-                if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_LIFE, serving).await {
-                    challenges.note(format!("{}: {error:#}", peer.ip().to_canonical()));
-                }
-            }));
+            let call =
+                Call { peer: peer.ip().to_canonical(), expected: self.caller.clone(), challenges: self.challenges() };
+            open.push_back(tasks.spawn(tokio::time::timeout(CONNECTION_LIFE, call.take(self.acceptor.accept(stream)))));
         }
     }
 }
 
-async fn connection(
-    stream: TcpStream,
-    tls: TlsAcceptor,
-    caller: String,
+/// One connection to the listener.
+struct Call {
+    peer: IpAddr,
+    expected: String,
     challenges: Arc<Challenges>,
-) -> anyhow::Result<()> {
-    stream.set_nodelay(true)?;
-    let stream = tls.accept(stream).await?;
-    // Every node and user has a certificate from the cluster's CA, so the name must be checked too.
-    let name = stream.get_ref().1.peer_certificates().and_then(|chain| pki::common_name(chain.first()?));
-    let trusted = name.is_some_and(|name| name == caller);
-    let served = grpc::serve(stream, trusted.then_some(&challenges)).await;
-    anyhow::ensure!(trusted, "the caller's certificate does not name {caller}");
-    served
+}
+
+impl Call {
+    async fn take(self, handshake: Accept<TcpStream>) {
+        if let Err(error) = self.serve(handshake).await {
+            self.challenges.note(format!("{}: {error:#}", self.peer));
+        }
+    }
+
+    async fn serve(&self, handshake: Accept<TcpStream>) -> anyhow::Result<()> {
+        let stream = handshake.await?;
+        let (socket, session) = stream.get_ref();
+        socket.set_nodelay(true)?;
+        // Every node and user has a certificate from the cluster's CA, so the name must be checked too.
+        let name = session.peer_certificates().and_then(|chain| pki::common_name(chain.first()?));
+        if name.is_some_and(|name| name == self.expected) {
+            return grpc::serve(stream, Some(&self.challenges)).await;
+        }
+        self.challenges.note(format!("{}: its certificate does not name {}", self.peer, self.expected));
+        // However a stranger's connection ends, that remains the thing to tell.
+        grpc::serve(stream, None).await.or(Ok(()))
+    }
 }
 
 /// On IPv4 and IPv6 at once, or on IPv4 alone where the kernel has no IPv6.
