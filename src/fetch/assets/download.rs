@@ -2,17 +2,20 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use url::Url;
 
 use super::body::{Chunks, Waiter};
 use super::entry::{Entry, Index};
 use super::mirror::Mirrors;
+use super::quarantine::Quarantine;
 use super::staging::Staging;
 use super::transfer::Transfer;
 use super::{Cached, OnDisk, unpack};
 use crate::fetch::http::Http;
 use crate::plan::{Asset, Packing};
-use crate::problem::{Code, OrProblem, Result};
+use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::progress::Progress;
 
 const CLAIM_AGAIN_AFTER: Duration = Duration::from_millis(25);
@@ -22,6 +25,7 @@ pub struct Download {
     pub folder: PathBuf,
     pub nodeup_cache: Option<PathBuf>,
     pub http: Http,
+    pub quarantine: Quarantine,
     pub progress: Progress,
     pub waiter: Waiter,
 }
@@ -62,7 +66,7 @@ impl Download {
 
     /// Every pass that fails rules out a mirror, or a way of using one, so this ends.
     fn fill(&self, staging: &Staging) -> Result<Index> {
-        let mut mirrors = Mirrors::new(&self.asset, self.nodeup_cache.as_deref());
+        let mut mirrors = Mirrors::new(&self.asset, self.nodeup_cache.as_deref(), &self.quarantine);
         let clear = || staging.clear().on_disk(&staging.path);
         let resumable = self.asset.packing == Packing::Plain;
         if !resumable {
@@ -75,10 +79,21 @@ impl Download {
                     unpack::discard_if_empty(&staging.path);
                 }
                 Ok(Pass::Spoiled | Pass::Interrupted) => clear()?,
-                Err(problem) => return clear().and(Err(problem)),
+                Err(problem) => {
+                    // Any other mirror could only serve the same archive.
+                    if problem.code == Code::ArchiveInvalid {
+                        self.asset.urls.iter().for_each(|url| self.hold(url, &problem));
+                    }
+                    return clear().and(Err(problem));
+                }
             }
         }
+        mirrors.proved_wrong().for_each(|(url, problem)| self.hold(url, problem));
         Err(mirrors.problem())
+    }
+
+    fn hold(&self, url: &Url, problem: &Problem) {
+        self.quarantine.note(&self.asset, url, problem, Instant::now());
     }
 
     fn pass(&self, staging: &Staging, mirrors: &mut Mirrors) -> Result<Pass> {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use url::Url;
 
+use super::quarantine::Quarantine;
 use crate::fetch::http::shown;
 use crate::fetch::retry::{self, Failure};
 use crate::plan::Asset;
@@ -33,6 +34,8 @@ pub struct Mirror {
     /// Whether `Content-Encoding: gzip` is undone. Some servers put that label on any `.gz` file.
     pub decodes: bool,
     pub sent_encoded: bool,
+    /// Ruled out from the start, for what it did in an earlier fetch.
+    held: bool,
     ruled_out: bool,
     problem: Option<Problem>,
 }
@@ -47,6 +50,7 @@ impl Mirror {
             takes_ranges: true,
             decodes: true,
             sent_encoded: false,
+            held: false,
             ruled_out: false,
             problem: None,
         }
@@ -90,13 +94,15 @@ pub struct Mirrors {
 }
 
 impl Mirrors {
-    pub fn new(asset: &Asset, nodeup_cache: Option<&Path>) -> Self {
+    pub fn new(asset: &Asset, nodeup_cache: Option<&Path>, quarantine: &Quarantine) -> Self {
         let leftover = nodeup_cache.and_then(|folder| leftover(asset, folder)).map(Place::Leftover);
         let places = leftover.into_iter().chain(asset.urls.iter().cloned().map(Place::Url));
         let mut all: Vec<_> = places.map(Mirror::new).collect();
         for mirror in &mut all {
-            mirror.problem = retry::held(&mirror.name()).err();
-            mirror.ruled_out = mirror.problem.is_some();
+            let Place::Url(url) = &mirror.place else { continue };
+            mirror.problem = quarantine.problem(asset, url).or(retry::held(&mirror.name()).err());
+            mirror.held = mirror.problem.is_some();
+            mirror.ruled_out = mirror.held;
         }
         Self { all, mix: true }
     }
@@ -111,19 +117,29 @@ impl Mirrors {
         left.min_by_key(|(_, mirror)| mirror.strikes.saturating_add(mirror.times_slow))
     }
 
+    /// The URLs that served other bytes during this fetch.
+    pub fn proved_wrong(&self) -> impl Iterator<Item = (&Url, &Problem)> {
+        self.all.iter().filter(|mirror| !mirror.held).filter_map(|mirror| match (&mirror.place, &mirror.problem) {
+            (Place::Url(url), Some(problem)) if problem.code == Code::AssetHashMismatch => Some((url, problem)),
+            _ => None,
+        })
+    }
+
     /// Every mirror's last word, under the code that most needs attention.
     pub fn problem(&self) -> Problem {
         let reported = |mirror: &&Mirror| matches!(mirror.place, Place::Url(_));
         let problems: Vec<_> = self.all.iter().filter(reported).filter_map(|mirror| mirror.problem.as_ref()).collect();
         let order = [
             Code::StateUnwritable,
+            Code::ArchiveInvalid,
             Code::AssetHashMismatch,
             Code::ClockSkew,
             Code::ProxyFailed,
             Code::AssetUnreachable,
         ];
         let code = order.into_iter().find(|code| problems.iter().any(|problem| problem.code == *code));
-        let messages: Vec<_> = problems.iter().map(|problem| problem.message.as_str()).collect();
+        let mut messages: Vec<_> = problems.iter().map(|problem| problem.message.as_str()).collect();
+        messages.dedup();
         let message = if messages.is_empty() { "no mirror to try".to_owned() } else { messages.join("; ") };
         Problem::new(code.unwrap_or(Code::AssetMissing), message)
     }

@@ -5,6 +5,7 @@ mod body;
 mod download;
 mod entry;
 mod mirror;
+mod quarantine;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::download::Download;
 use self::entry::Entry;
+use self::quarantine::Quarantine;
 use self::staging::Staging;
 use super::http::Http;
 use crate::digest::Digest;
@@ -39,6 +41,7 @@ pub struct Cache {
     dir: PathBuf,
     nodeup_cache: Option<PathBuf>,
     http: Http,
+    quarantine: Quarantine,
     slots: Arc<Semaphore>,
 }
 
@@ -65,7 +68,13 @@ impl Cached {
 
 impl Cache {
     pub fn new(dir: PathBuf, http: Http) -> Self {
-        Self { dir, nodeup_cache: None, http, slots: Arc::new(Semaphore::new(SIDE_BY_SIDE)) }
+        Self {
+            dir,
+            nodeup_cache: None,
+            http,
+            quarantine: Quarantine::default(),
+            slots: Arc::new(Semaphore::new(SIDE_BY_SIDE)),
+        }
     }
 
     /// Takes what nodeup downloaded into this folder as a first mirror.
@@ -103,6 +112,7 @@ impl Cache {
             folder: self.folder(asset),
             nodeup_cache: self.nodeup_cache.clone(),
             http: self.http.clone(),
+            quarantine: self.quarantine.clone(),
             progress: progress.clone(),
             waiter: body::Waiter::new(cancel),
         };

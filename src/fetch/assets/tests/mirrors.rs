@@ -1,6 +1,7 @@
 //! Getting the right bytes out of bad mirrors.
 
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use super::*;
 use crate::progress::Event;
@@ -33,6 +34,20 @@ async fn every_mirror_is_reported_under_the_most_telling_code() {
         assert_eq!(problem.code, code, "{problem}");
         assert!(asset.urls.iter().all(|url| problem.message.contains(url.as_str())), "{problem}");
         assert!(bench.listing().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_download_that_has_long_been_useless_is_not_repeated_at_once() {
+    for (served, code) in [(noise(2), Code::AssetHashMismatch), (noise(1), Code::ArchiveInvalid)] {
+        let (bench, mirror) = (Bench::new(), serving(&served));
+        let asset = asset(&noise(1), Packing::Tar, &[&mirror]);
+        let first = crate::problem::Problem::new(code, "long ago");
+        bench.cache.quarantine.note(&asset, &asset.urls[0], &first, Instant::now() - Duration::from_secs(1000));
+        let problem = bench.fetch(&asset).await.unwrap_err();
+        assert_eq!((problem.code, bench.fetch(&asset).await.unwrap_err()), (code, problem));
+        assert_eq!(mirror.asked().len(), 1);
+        bench.gets(&served, &[&mirror]).await;
     }
 }
 
