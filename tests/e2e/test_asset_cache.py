@@ -26,10 +26,10 @@ def test_download_goes_on_after_the_daemon_is_killed(worker):
 
 
 def test_full_disk_is_named_and_making_room_is_enough(worker):
-    worker.node.run(f"mkdir -p {CACHE}; mount -t tmpfs -o size=8m cache {CACHE}")
+    worker.node.run(f"mkdir -p {CACHE}; mount -t tmpfs -o size=600m cache {CACHE}; fallocate -l 592MiB {CACHE}/ballast")
     launch(worker)
     assert "No space left" in worker.wait_for_problem("state-unwritable")["message"]
     assert not worker.node.exists("/usr/local/bin/kubelet")
-    worker.node.run(f"mount -o remount,size=2g {CACHE}")
+    worker.node.run(f"rm {CACHE}/ballast")
     wait_until_joined(worker)
     assert worker.node.run(f"find {CACHE} -name '*.partial'") == ""
