@@ -16,7 +16,7 @@ AutoReqProv: no
 Requires: ca-certificates
 Requires: dbus
 Requires: systemd
-Requires(post): systemd
+Requires(post): systemd, coreutils
 Requires(preun): systemd, coreutils
 
 %description
@@ -34,6 +34,19 @@ install -D -m 644 -t %{buildroot}/usr/share/licenses/nodeupd %{_sourcedir}/LICEN
 %license /usr/share/licenses/nodeupd
 
 %post
+# What "nodeup --install-systemd-unit" wrote earlier would shadow the package.
+for unit in nodeupd.service nodeupd-wait.service; do
+    file=/etc/systemd/system/$unit
+    [ "$(head -n 1 "$file" 2>/dev/null)" = "# Written by nodeup --install-systemd-unit." ] || continue
+    for link in /etc/systemd/system/*.service /etc/systemd/system/*/"$unit"; do
+        case $(readlink "$link") in
+        "/etc/systemd/system/$unit" | "../$unit" | "$unit") ln -sfn "%{unit_dir}/$unit" "$link" ;;
+        esac
+    done
+    rm "$file"
+done
+link=/usr/local/bin/nodeupd
+case $(readlink "$link") in */kops/bin/nodeup | */kops/bin/nodeupd) rm "$link" ;; esac
 if [ "$1" = 1 ]; then
     systemctl --quiet --no-reload enable nodeupd.service || true
 fi
