@@ -43,6 +43,8 @@ pub enum Fault {
     Cut,
     Stall,
     Trickle,
+    /// About 100 KB a second.
+    Slow,
 }
 
 impl Answer {
@@ -83,12 +85,13 @@ impl Answer {
             return stream.write_all(&self.body);
         };
         stream.write_all(&self.body[..bytes])?;
+        let piece = if matches!(fault, Fault::Slow) { 10_000 } else { 1 };
         match fault {
             Fault::Cut => Ok(()),
             Fault::Stall => stream.read(&mut [0]).map(drop),
-            Fault::Trickle => self.body[bytes..].iter().try_for_each(|byte| {
+            Fault::Trickle | Fault::Slow => self.body[bytes..].chunks(piece).try_for_each(|piece| {
                 thread::sleep(Duration::from_millis(100));
-                stream.write_all(&[*byte])
+                stream.write_all(piece)
             }),
         }
     }

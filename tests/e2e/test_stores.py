@@ -130,14 +130,14 @@ def test_silent_store_is_asked_again_on_a_new_connection(reader, stores, monkeyp
     assert store.requests[0].path == store.requests[1].path
 
 
-@pytest.mark.parametrize("only_on_head", [False, True])
-def test_s3_bucket_in_another_region_is_found_once(reader, stores, monkeypatch, only_on_head):
+@pytest.mark.parametrize("refusal", [301, 307, 400])
+def test_s3_bucket_in_another_region_is_found_once(reader, stores, monkeypatch, refusal):
     store = stores("s3")
     monkeypatch.setattr(store, "region", "ap-south-1")
-    monkeypatch.setattr(store, "region_only_on_head", only_on_head)
+    monkeypatch.setattr(store, "refusal", refusal)
     assert_read(reader, store)
     misdirected = [seen.method for seen in store.requests if "ap-south-1" not in seen.headers["Authorization"]]
-    assert misdirected == (["GET", "HEAD"] if only_on_head else ["GET"])
+    assert misdirected == (["GET", "HEAD"] if refusal == 400 else ["GET"])
 
 
 def test_s3_names_a_missing_bucket_and_a_missing_permission(reader, stores, cluster):

@@ -18,9 +18,15 @@ use crate::fetch::http::Http;
 use crate::fetch::retry::{self, Failure, Reply, Service, Verdict};
 use crate::problem::Code;
 
-const MIRROR: Service = Service { limit: 16 << 10, ..Service::new(Code::AssetUnreachable, judge) };
+const MIRROR: Service = Service { limit: 16 << 10, redirects: true, ..Service::new(Code::AssetUnreachable, judge) };
 /// Speed is judged over this much waiting. Time spent unpacking is not the mirror's fault.
 const WINDOW: Duration = Duration::from_secs(2);
+
+/// A pull-through cache may fetch the whole file before it sends any, so each strike buys a mirror more time.
+fn service(mirror: &Mirror) -> Service {
+    let seconds = [3, 6, 12].get(mirror.strikes as usize).copied().unwrap_or(30);
+    Service { silence: Duration::from_secs(seconds), ..MIRROR }
+}
 
 fn judge(reply: &Reply) -> Verdict {
     match retry::by_status(reply, Code::AssetUnreachable) {
@@ -155,7 +161,7 @@ pub fn open(mirror: &mut Mirror, offset: u64, http: &Http, waiter: &Waiter) -> R
         opened.map_err(|error| Failure::lasting(Code::AssetUnreachable, error.to_string()))??;
     let wire = Wire {
         response,
-        service: MIRROR.on_attempt(mirror.strikes),
+        service: service(mirror),
         waiter: waiter.clone(),
         floor: mirror.floor(),
         waited: Duration::ZERO,
@@ -213,7 +219,7 @@ async fn ask(mirror: &Mirror, url: Url, from: Option<u64>, http: &Http) -> Resul
         request = request.header(header::RANGE, format!("bytes={offset}-"));
     }
     let request = request.build().map_err(|error| Failure::lasting(Code::AssetUnreachable, retry::cause(&error)))?;
-    let response = retry::open(&MIRROR, &client, &request, mirror.strikes).await?;
+    let response = retry::open(&service(mirror), &client, &request, mirror.strikes).await?;
     Ok((request, response))
 }
 

@@ -16,7 +16,8 @@ use crate::problem::{Code, Problem};
 const MOST_STRIKES: u32 = 4;
 /// Bytes a second under which another mirror or connection is tried. The link itself may be that slow,
 /// so the bar is lowered each time that a mirror misses it.
-const FLOORS: [u64; 3] = [1 << 20, 64 << 10, 4 << 10];
+const FLOORS: [u64; 3] = [1 << 20, 64 << 10, TRICKLE];
+const TRICKLE: u64 = 4 << 10;
 const LAST_FLOOR: u64 = 512;
 
 pub enum Place {
@@ -36,6 +37,7 @@ pub struct Mirror {
     pub sent_encoded: bool,
     /// Ruled out from the start, for what it did in an earlier fetch.
     held: bool,
+    alone: bool,
     ruled_out: bool,
     problem: Option<Problem>,
 }
@@ -51,6 +53,7 @@ impl Mirror {
             decodes: true,
             sent_encoded: false,
             held: false,
+            alone: false,
             ruled_out: false,
             problem: None,
         }
@@ -64,7 +67,9 @@ impl Mirror {
     }
 
     pub fn floor(&self) -> u64 {
-        FLOORS.get(self.times_slow as usize).copied().unwrap_or(LAST_FLOOR)
+        let floor = FLOORS.get(self.times_slow as usize).copied().unwrap_or(LAST_FLOOR);
+        // With nowhere else to turn, only a trickle is worth a new connection.
+        if self.alone { floor.min(TRICKLE) } else { floor }
     }
 
     /// A connection that got somewhere before it failed wipes the slate, so a long download survives many cuts.
@@ -113,8 +118,12 @@ impl Mirrors {
 
     /// The first of those that have failed least. So each gets its turn before any gets a second.
     pub fn best(&mut self, allowed: impl Fn(usize) -> bool) -> Option<(usize, &mut Mirror)> {
-        let left = self.all.iter_mut().enumerate().filter(|(number, mirror)| !mirror.ruled_out && allowed(*number));
-        left.min_by_key(|(_, mirror)| mirror.strikes.saturating_add(mirror.times_slow))
+        let usable = |(number, mirror): &(usize, &mut Mirror)| !mirror.ruled_out && allowed(*number);
+        let left: Vec<_> = self.all.iter_mut().enumerate().filter(usable).collect();
+        let alone = left.len() == 1;
+        let (number, mirror) = left.into_iter().min_by_key(|(_, it)| it.strikes.saturating_add(it.times_slow))?;
+        mirror.alone = alone;
+        Some((number, mirror))
     }
 
     /// The URLs that served other bytes during this fetch.

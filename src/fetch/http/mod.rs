@@ -1,4 +1,4 @@
-//! The shared HTTP clients. Each is built when it is first needed.
+//! The shared HTTP clients. Each is built when it is first needed, and none follows a redirect by itself.
 
 mod proxy;
 mod roots;
@@ -33,18 +33,17 @@ impl Http {
         Self::default()
     }
 
-    /// For stores, mirrors and cloud APIs: honours the proxy variables and follows redirects.
+    /// For stores, mirrors and cloud APIs: honours the proxy variables.
     pub fn proxied(&self) -> Result<Client> {
-        let build = || with_system_roots(Self::proxied_builder()?.redirect(reqwest::redirect::Policy::limited(10)));
-        self.0.proxied.get_or_init(build).clone()
+        self.0.proxied.get_or_init(|| with_system_roots(Self::proxied_builder()?)).clone()
     }
 
-    /// For metadata services: never uses a proxy, and follows no redirect.
+    /// For metadata services: never uses a proxy.
     pub fn direct(&self) -> Result<Client> {
         self.0.direct.get_or_init(|| with_system_roots(Self::builder())).clone()
     }
 
-    /// A new client that honours the proxy variables, follows no redirect, and presents a certificate.
+    /// A new client that honours the proxy variables and presents a certificate.
     pub fn presenting(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<Client> {
         let tls = roots::client_config().and_then(|tls| tls.with_client_auth_cert(chain, key));
         build(Self::proxied_builder()?, tls.or_problem(Code::CertificateFailed, "the client certificate")?)

@@ -9,6 +9,7 @@ use crate::problem::Problem;
 
 const SERVICE: Service = Service {
     attempts: 1,
+    redirects: true,
     untrusted: Code::ControllerUntrusted,
     ..Service::new(Code::StoreUnreachable, |reply| retry::by_status(reply, Code::StoreDenied))
 };
@@ -16,6 +17,9 @@ const SERVICE: Service = Service {
 fn proxy() -> Server {
     Server::new(|asked| match asked.header("proxy-authorization") {
         // me:p@ss
+        "Basic bWU6cEBzcw==" if asked.target.ends_with("/moved") => {
+            Answer::new(302, "").with("Location", "http://other.test/b")
+        }
         "Basic bWU6cEBzcw==" => Answer::new(200, &asked.target),
         _ => Answer::new(407, ""),
     })
@@ -30,6 +34,12 @@ async fn get_through(proxy: String, url: &str) -> Result<Vec<u8>> {
 async fn the_first_call_logs_in_to_the_proxy() {
     let body = get_through(format!("http://me:p%40ss@{}", proxy().address), "http://store.test/a").await;
     assert_eq!(body.unwrap(), b"http://store.test/a");
+}
+
+#[tokio::test]
+async fn the_login_goes_with_a_redirect_to_another_host() {
+    let body = get_through(format!("http://me:p%40ss@{}", proxy().address), "http://store.test/moved").await;
+    assert_eq!(body.unwrap(), b"http://other.test/b");
 }
 
 #[tokio::test]

@@ -14,15 +14,15 @@ use crate::fetch::http::route::Route;
 
 /// S3 answers with eight. More than this would take too long to go through in one attempt.
 const MOST_ADDRESSES: usize = 16;
+const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 /// Bounds a body that never quite falls silent.
 const LONGEST_BODY: Duration = Duration::from_secs(30);
 
 /// The first response from any address. Dropping the other requests closes their connections.
-pub async fn open(service: &Service, client: &Client, request: &Request, attempt: u32) -> Result<Response, Failure> {
+pub async fn race(service: &Service, client: &Client, request: &Request, attempt: u32) -> Result<Response, Failure> {
     let route = Route::default();
-    let silence = service.on_attempt(attempt).silence;
     // Each attempt starts one address further on, in case the first is the one that says "later".
-    let ask = |number: usize| ask(service, client, request, &route, number + attempt as usize, silence);
+    let ask = |number: usize| ask(service, client, request, &route, number + attempt as usize);
     let mut racing = FuturesUnordered::from_iter([ask(0)]);
     let mut started = 1;
     let mut worst: Option<Failure> = None;
@@ -34,7 +34,7 @@ pub async fn open(service: &Service, client: &Client, request: &Request, attempt
                 Some(Err(failure)) => worst = worst.filter(|worst| !worst.passing).or(Some(failure)),
                 None => {}
             },
-            () = sleep(service.silence / 3) => {}
+            () = sleep(LONGEST_HEAD_START.min(service.silence / 3)) => {}
         }
         if started < route.addresses().min(MOST_ADDRESSES) {
             racing.push(ask(started));
@@ -53,8 +53,8 @@ async fn ask(
     request: &Request,
     route: &Route,
     address: usize,
-    silence: Duration,
 ) -> Result<Response, Failure> {
+    let silence = service.silence;
     let request = request.try_clone();
     let request = request.ok_or_else(|| Failure::lasting(service.unreachable, "a streamed body cannot be repeated"))?;
     match timeout(silence, route.to_address(address, || client.execute(request))).await {

@@ -35,7 +35,7 @@ pub fn transport_failure(service: &Service, error: &reqwest::Error, proxy: Optio
             }
             Failure::passing(Code::ProxyFailed, format!("proxy {proxy}: {message}"))
         }
-        _ if error.is_builder() || error.is_redirect() => Failure::lasting(service.unreachable, message),
+        _ if error.is_builder() => Failure::lasting(service.unreachable, message),
         _ => Failure::passing(service.unreachable, message),
     }
 }

@@ -4,6 +4,7 @@
 
 mod attempt;
 mod cause;
+mod redirect;
 mod reply;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-pub(super) use attempt::{next_chunk, open, read};
+pub(super) use attempt::{next_chunk, read};
 pub use cause::cause;
+pub(super) use redirect::open;
 pub use reply::Reply;
 use reqwest::{Client, Request, RequestBuilder, StatusCode};
 
@@ -52,11 +54,13 @@ pub struct Service {
     pub silence: Duration,
     /// The largest body accepted, in bytes.
     pub limit: usize,
+    /// Whether a GET follows redirects. Not for a request with a signature or a token.
+    pub redirects: bool,
 }
 
 impl Service {
-    /// Each attempt waits longer, or a slow resolver, a busy server or a proxy that buffers would never get through.
-    pub(super) fn on_attempt(&self, attempt: u32) -> Self {
+    /// Each attempt waits longer, or a slow resolver or a busy server would never get through.
+    fn on_attempt(&self, attempt: u32) -> Self {
         Self { silence: self.silence.saturating_mul(attempt.min(3) + 1), ..*self }
     }
 
@@ -68,6 +72,7 @@ impl Service {
             attempts: 4,
             silence: Duration::from_secs(3),
             limit: 1 << 20,
+            redirects: false,
         }
     }
 }
@@ -146,7 +151,7 @@ async fn exchange(service: &Service, request: RequestBuilder) -> Result<(Reply, 
     held(&place)?;
     let mut attempt = 0;
     loop {
-        let failure = match once(service, &client, &request, attempt).await {
+        let failure = match once(&service.on_attempt(attempt), &client, &request, attempt).await {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };
@@ -168,7 +173,7 @@ async fn once(
     request: &Request,
     attempt: u32,
 ) -> Result<(Reply, Verdict), Failure> {
-    let reply = read(&service.on_attempt(attempt), open(service, client, request, attempt).await?).await?;
+    let reply = read(service, open(service, client, request, attempt).await?).await?;
     match (service.judge)(&reply) {
         verdict @ (Verdict::Done | Verdict::Absent) if reply.status != StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
             Ok((reply, verdict))

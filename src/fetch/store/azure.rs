@@ -17,8 +17,11 @@ const RESOURCE: &str = "https://storage.azure.com/";
 const BLOBS: Service = service(judge);
 
 fn judge(reply: &Reply) -> Verdict {
-    let unauthenticated = reply.header("x-ms-error-code") == Some("AuthenticationFailed");
-    if reply.status == StatusCode::UNAUTHORIZED || unauthenticated { STALE_CREDENTIALS } else { by_status(reply) }
+    match (reply.status, reply.header("x-ms-error-code")) {
+        (StatusCode::UNAUTHORIZED, _) | (_, Some("AuthenticationFailed")) => STALE_CREDENTIALS,
+        (_, Some("ContainerNotFound")) => Verdict::Final(Code::StoreObjectMissing),
+        _ => by_status(reply),
+    }
 }
 
 #[derive(Default)]

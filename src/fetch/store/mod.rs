@@ -31,10 +31,13 @@ use crate::problem::{Code, OrProblem, Problem, Result};
 /// Configs, keysets and manifests are tens of KiB.
 const LARGEST_OBJECT: usize = 8 << 20;
 
-const WEB: Service = service(|reply| match reply.status {
-    StatusCode::GONE => Verdict::Absent,
-    _ => by_status(reply),
-});
+const WEB: Service = Service {
+    redirects: true,
+    ..service(|reply| match reply.status {
+        StatusCode::GONE => Verdict::Absent,
+        _ => by_status(reply),
+    })
+};
 
 const fn service(judge: fn(&Reply) -> Verdict) -> Service {
     Service { limit: LARGEST_OBJECT, ..Service::new(Code::StoreUnreachable, judge) }

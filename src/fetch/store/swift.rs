@@ -9,7 +9,7 @@ use super::keystone::{self, Session};
 use super::location::{Object, encode_path};
 use super::token::Renewing;
 use super::{Context, STALE_CREDENTIALS, beneath, by_status, service, unless};
-use crate::fetch::http::{self, Http};
+use crate::fetch::http::Http;
 use crate::fetch::retry::{self, Reply, Service, Verdict};
 use crate::problem::{Code, OrProblem, Result};
 
@@ -41,12 +41,11 @@ impl Swift {
     }
 }
 
-/// One of its own, since a redirect would carry `X-Auth-Token` to another host.
 fn client(context: &Context) -> Result<Client> {
-    let builder = Http::proxied_builder()?;
-    if matches!(context.variable(INSECURE).as_deref(), Some("true" | "1")) {
-        tracing::warn!("{INSECURE} is set, so the certificates of Keystone and Swift are not checked");
-        return builder.tls_danger_accept_invalid_certs(true).build().or_problem(Code::StoreUnreachable, "set up TLS");
+    if !matches!(context.variable(INSECURE).as_deref(), Some("true" | "1")) {
+        return context.http.proxied();
     }
-    http::with_system_roots(builder)
+    tracing::warn!("{INSECURE} is set, so the certificates of Keystone and Swift are not checked");
+    let builder = Http::proxied_builder()?.tls_danger_accept_invalid_certs(true);
+    builder.build().or_problem(Code::StoreUnreachable, "set up TLS")
 }

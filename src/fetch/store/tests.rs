@@ -147,6 +147,34 @@ async fn s3_errors_mean_what_its_documents_say() {
     }
 }
 
+#[tokio::test]
+async fn a_redirect_carries_no_credentials_to_another_server() {
+    let elsewhere = echo();
+    let target = elsewhere.url("/moved");
+    let server = Server::new(move |_| Answer::new(307, "").with("Location", target.as_str()));
+    read(&look_alike(&server), "s3://b/k").await.unwrap_err();
+    read(&azure(&server, &issuer("3600"), &[]), "azureblob://a/b/c").await.unwrap_err();
+    assert!(elsewhere.asked().is_empty());
+    assert_eq!(read(&stores(&[]), &format!("http://me:secret@{}/", server.address)).await, found("/moved "));
+}
+
+#[tokio::test]
+async fn a_redirect_loop_or_one_to_a_file_is_final() {
+    for (location, cause) in [("/again", "more than 10 redirects"), ("file:///none", "not an HTTP URL")] {
+        let server = Server::new(move |_| Answer::new(301, "").with("Location", location));
+        assert!(read(&stores(&[]), server.url("/").as_str()).await.unwrap_err().message.ends_with(cause));
+    }
+}
+
+#[tokio::test]
+async fn a_missing_azure_container_is_not_an_absent_blob() {
+    for (error, expected) in [("BlobNotFound", Ok(None)), ("ContainerNotFound", Err(Code::StoreObjectMissing))] {
+        let store = Server::new(move |_| Answer::new(404, "").with("x-ms-error-code", error));
+        let read = read(&azure(&store, &issuer("3600"), &[]), "azureblob://a/b/c").await;
+        assert_eq!(read.map_err(|problem| problem.code), expected);
+    }
+}
+
 fn azure(store: &Server, issuer: &Server, more: &[(&str, &str)]) -> Stores {
     let (store, issuer) = (store.url("/base"), issuer.url(""));
     let login = [("AZURE_TENANT_ID", "tenant"), ("AZURE_CLIENT_ID", "app"), ("AZURE_CLIENT_SECRET", "secret")];

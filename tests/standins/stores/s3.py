@@ -15,7 +15,8 @@ class S3(Store, Moto):
         self.base = f"s3://{self.bucket}"
         self.region: str | None = None
         """If set, requests that are signed for another region are turned away."""
-        self.region_only_on_head = False
+        self.refusal = 301
+        """How: 301, 307 as for a new bucket, or 400, with which only a HEAD learns the region."""
         self.variables = {"AWS_ENDPOINT_URL_S3": self.url}
 
     def prepare(self) -> None:
@@ -41,6 +42,8 @@ class S3(Store, Moto):
     def answer(self, request: Request) -> Reply:
         if self.region is None or f"/{self.region}/s3/" in request.headers.get("Authorization", ""):
             return Moto.answer(self, request)
-        if self.region_only_on_head and request.method != "HEAD":
+        if self.refusal == 400 and request.method != "HEAD":
             return Reply(400, "<Error><Code>IllegalLocationConstraintException</Code></Error>")
+        if self.refusal == 307:
+            return Reply(307, headers={"x-amz-bucket-region": self.region, "Location": f"{self.url}/moved"})
         return Reply(301, "<Error><Code>PermanentRedirect</Code></Error>", {"x-amz-bucket-region": self.region})

@@ -73,6 +73,18 @@ async fn the_next_mirror_goes_on_after_a_cut_a_stall_or_a_trickle() {
 }
 
 #[tokio::test]
+async fn a_sole_mirror_may_be_slow_to_start_or_slow_throughout() {
+    let late = Server::new(|_| {
+        std::thread::sleep(Duration::from_secs(4));
+        Answer::new(200, noise(1))
+    });
+    let steady = Server::new(|_| Answer::new(200, noise(1)).after(0, Fault::Slow));
+    let gets = async |mirror| Bench::new().gets(&noise(1), &[mirror]).await;
+    tokio::join!(gets(&late), gets(&steady));
+    assert_eq!(steady.asked().len(), 1);
+}
+
+#[tokio::test]
 async fn a_server_that_ignores_or_botches_ranges_still_serves() {
     for botch in [200, 206, 416] {
         let mirror = Server::new(move |asked| match (asked.number, asked.range_start()) {
