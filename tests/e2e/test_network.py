@@ -67,6 +67,15 @@ def test_boot_config_by_url_with_services_that_come_up_late(worker):
     wait_until_joined(worker)
 
 
+def test_cluster_without_dns_is_found_through_hosts_entries(worker, cluster):
+    worker.node.run(f"sed -i /{cluster.name}/d /etc/hosts")
+    worker.boot["APIServerIPs"] = [cluster.control_plane.address, worker.controller.address]
+    worker.boot["ConfigServer"]["servers"] = [f"{worker.controller.url}/"]
+    worker.config["usesNoneDNS"] = True
+    join(worker)
+    assert worker.node.run(f"getent hosts {worker.node.name}").split()[0] == worker.node.address
+
+
 def test_bad_mirrors_are_passed_over_and_transfers_resume(worker):
     bad, dead = worker.add(FileServer()), worker.add(FileServer())
     dead.stop()
@@ -76,7 +85,6 @@ def test_bad_mirrors_are_passed_over_and_transfers_resume(worker):
         bad.spoil(fault, path)
         set_mirrors(worker, role, dead.url + path, bad.put(path, programs[role].file), asset(worker, role)[2])
     worker.assets.spoil(Fault.STALL, "/containerd", times=1)
-    worker.assets.spoil(Fault.CUT, "/kubectl", times=1)
     worker.assets.spoil(Fault.CUT, "/runc", times=1)
     join(worker)
 

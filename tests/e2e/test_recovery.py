@@ -38,7 +38,7 @@ def test_reboot_with_409_then_403(worker):
             worker.controller.fail(403, "failed to verify token")
         worker.controller.requests.clear()
         status = reboot_and_rejoin(worker)
-        assert {request.status for request in worker.controller.requests} == {refusal}
+        assert [request.status for request in worker.controller.requests] == [refusal]
         assert code in codes(status) or str(refusal) in phase(status, "fetch-config")["detail"]
         assert (status["configHash"], credentials(worker)) == (config_hash, keys)
 

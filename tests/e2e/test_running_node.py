@@ -20,6 +20,7 @@ from observe import (
     wait_for_file,
 )
 from standins import wait_for
+from standins.registry import Registry
 
 REGISTRY_LOGIN = "c2VjcmV0LXJlZ2lzdHJ5LWxvZ2lu"
 DOCKER_CONFIG = json.dumps({"auths": {"registry.invalid": {"auth": REGISTRY_LOGIN}}})
@@ -38,10 +39,11 @@ def worker(cluster):
             {"name": "tool", "path": "/opt/tools/run", "mode": "0755", "isBase64": True, "content": "IyEvYmluL3NoCg"},
         ]
         before_kubelet = "Type=oneshot\nExecStart=/bin/sh -c 'sleep 1; pgrep -cx kubelet >>/run/early; true'"
-        in_container = {"image": "testbed.invalid/busybox:1", "command": ["touch", "/rootfs/root/from-container"]}
+        image = worker.add(Registry(cluster.web_authority)).push("hook", "1", cluster.release.images["busybox"].file)
+        in_container = {"image": image, "command": ["sh", "-c", 'echo "a  b" >/rootfs/root/from-container']}
         worker.config["Hooks"] = [
             [{"name": "early", "before": ["kubelet.service"], "manifest": before_kubelet}],
-            [{"name": "off", "enabled": False, "execContainer": in_container}],
+            [{"name": "boxed", "execContainer": in_container}],
         ]
         (image_list,) = worker.config["images"].values()
         image_list[0]["sources"].insert(0, f"{worker.assets.url}/absent.tar?token={URL_SECRET}")
@@ -80,7 +82,7 @@ def test_kms_gave_64_bytes_once(worker):
 
 def test_hooks_file_assets_and_images_took_effect(worker):
     wait_for_file(worker, "/run/early", "0\n")
-    assert not worker.node.exists("/root/from-container")
+    wait_for_file(worker, "/root/from-container", "a  b\n")
     assert worker.node.read("/srv/kubernetes/assets/plain") == "text $HOME\n"
     assert worker.node.read("/opt/tools/run") == "#!/bin/sh\n"
     assert worker.node.run("stat -c %a /srv/kubernetes/assets/plain /opt/tools/run").split() == ["440", "755"]
@@ -100,7 +102,7 @@ def test_machine_settings_took_effect(worker):
 
 def test_nothing_changed_means_nothing_done(worker):
     units = ("containerd", "kubelet", "kubernetes-iptables-setup", "early")
-    wait_for("kubelet to write its last files", lambda: worker.node.exists("/var/lib/kubelet/pods"))
+    wait_for("the last hook to end", lambda: worker.node.unit("boxed", "ActiveState") != "activating")
 
     def activity():
         return runs(worker, *units), list(worker.controller.issued), len(worker.assets.requests)
@@ -113,6 +115,12 @@ def test_nothing_changed_means_nothing_done(worker):
     assert differences(files, disk(worker)) == []
     assert activity() == before
     assert worker.node.read("/run/early") == "0\n"
+
+
+def test_verified_assets_are_not_read_again(worker, cluster):
+    worker.node.run("systemctl restart nodeupd; nodeupd apply")
+    read = worker.node.run(f"grep rchar /proc/{worker.node.unit('nodeupd', 'MainPID')}/io").split()[1]
+    assert int(read) < cluster.release.programs["runc"].file.stat().st_size
 
 
 def test_journal_entries_have_fields(worker):
