@@ -82,7 +82,7 @@ pub fn render(table: &Table) -> Result<String> {
 
 /// The path and text of the `hosts.toml` that sends pulls from a registry to its mirrors. `*` is any registry.
 pub fn mirror_file(registry: &str, mirrors: &[String]) -> Result<(String, String)> {
-    if matches!(registry, "" | "." | "..") || registry.contains('/') {
+    if registry.split('/').any(|part| matches!(part, "" | "." | "..")) {
         return Err(Problem::new(Code::ConfigInvalid, format!("{registry:?} is not the name of a registry")));
     }
     // The order of the tables is the order of preference, so each is written by itself. TOML allows no repeats.
@@ -122,6 +122,8 @@ mod tests {
 
     #[test]
     fn a_registry_cannot_name_another_folder() {
-        assert!(mirror_file("..", &[]).is_err() && mirror_file("a/b", &[]).is_err());
+        for registry in ["", ".", "..", "/a", "a/", "a//b", "a/./b", "a/../../b"] {
+            assert!(mirror_file(registry, &[]).is_err(), "{registry}");
+        }
     }
 }

@@ -86,7 +86,10 @@ fn validate(resource: &Resource) -> Result<(), String> {
     if resource.id.name.is_empty() || resource.id.name.contains(char::is_control) {
         return Err("the name is empty or has a control character".to_owned());
     }
-    if resource.spec.path().is_some_and(|path| !is_plain(path)) {
+    // The root folder always exists, so this asks for no change to it.
+    let is_kept_root =
+        matches!(&resource.spec, Spec::Directory(folder) if folder.only_if_absent && folder.path == Path::new("/"));
+    if !is_kept_root && resource.spec.path().is_some_and(|path| !is_plain(path)) {
         return Err("the path must be absolute, and without \"..\"".to_owned());
     }
     let is_word = |name: &str| !name.starts_with('-') && !name.contains(char::is_whitespace);

@@ -179,18 +179,26 @@ impl Owner {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Directory {
     pub path: PathBuf,
     #[serde(serialize_with = "octal")]
     pub mode: u32,
     #[serde(flatten)]
     pub owner: Owner,
+    /// A folder that exists keeps its mode and its owner.
+    pub only_if_absent: bool,
 }
 
 impl Directory {
     /// Owned by root, with mode 0755.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), mode: 0o755, owner: Owner::default() }
+        Self { path: path.into(), mode: 0o755, owner: Owner::default(), only_if_absent: false }
+    }
+
+    #[must_use]
+    pub fn only_if_absent(self) -> Self {
+        Self { only_if_absent: true, ..self }
     }
 
     #[must_use]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Call, Directory, File, Id, ImageSource, Kind, Resource, Spec, Unit, UnitName};
+use super::{Call, Directory, File, Id, ImageSource, Kind, Resource, Spec, Unit};
 use crate::problem::{Code, Problem, Result};
 
 type Resources = BTreeMap<Id, Resource>;
@@ -36,7 +36,8 @@ pub(super) fn order(mut resources: Resources) -> Result<Vec<Resource>> {
     Ok(sorted.into_iter().filter_map(take).collect())
 }
 
-/// A unit starts once the machine is set up. A mount unit is part of that set-up, so it waits only for unit files.
+/// A unit starts once the machine is set up. An awaited mount unit is part of that set-up, so it waits only for unit
+/// files. One in the background is a user's, and may need any package or file.
 fn precedes(other: &Resource, unit: &Unit) -> bool {
     if other.restarts.contains(&unit.name) || other.spec.is_unit_file() {
         return true;
@@ -44,10 +45,10 @@ fn precedes(other: &Resource, unit: &Unit) -> bool {
     if !other.only_before.is_empty() {
         return other.only_before.contains(&unit.name);
     }
-    let is_mount = |name: &UnitName| name.suffix() == "mount";
+    let is_mount = |unit: &Unit| unit.awaited && unit.name.suffix() == "mount";
     match &other.spec {
-        _ if is_mount(&unit.name) => false,
-        Spec::Unit(other) => is_mount(&other.name),
+        _ if is_mount(unit) => false,
+        Spec::Unit(other) => is_mount(other),
         Spec::Asset(_) | Spec::Certificate(_) | Spec::Image(_) | Spec::Call(_) => false,
         _ => true,
     }

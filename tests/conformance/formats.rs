@@ -1,8 +1,10 @@
 //! Reduces a file to its meaning, by the rules of the cases. None of nodeupd's own readers is used.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
+use regex_lite::{Captures, Regex};
 use serde_json::{Value, json};
 
 use crate::shell;
@@ -51,6 +53,7 @@ fn pem_blocks(text: &str) -> Result<Value> {
 fn document(mut value: Value) -> Value {
     if value["kind"] == "KubeletConfiguration" {
         let zeros = [
+            ("/clusterDNS", json!([""])),
             ("/containerRuntimeEndpoint", json!("")),
             ("/logging/flushFrequency", json!(0)),
             ("/logging/verbosity", json!(0)),
@@ -180,7 +183,8 @@ pub fn sections(text: &str) -> BTreeMap<String, Vec<Vec<String>>> {
 
 /// kops writes a container's `--env NAME=value` pairs in an order that changes from run to run.
 fn command(line: &str) -> Vec<String> {
-    let mut words = words(line);
+    // A bare semicolon starts another command, so an escaped one must stay different.
+    let mut words: Vec<_> = words(&line.replace(r" \;", r" \x3b")).iter().map(|word| fully_escaped(word)).collect();
     let places: Vec<_> = (1..words.len()).filter(|place| words[place - 1] == "--env").collect();
     let mut variables: Vec<_> = places.iter().map(|place| words[*place].clone()).collect();
     variables.sort();
@@ -188,4 +192,11 @@ fn command(line: &str) -> Vec<String> {
         words[place] = variable;
     }
     words
+}
+
+/// Doubles each `$` and `%` that systemd takes as text anyway, so that a single one is always an expansion.
+fn fully_escaped(word: &str) -> String {
+    static MARKS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\$|%%|\$\{[^}]*\}|^\$(?:[^{].*|$)|%[0-9A-Za-z]|([$%])").unwrap());
+    MARKS.replace_all(word, |found: &Captures| found[0].repeat(if found.get(1).is_some() { 2 } else { 1 })).into_owned()
 }

@@ -131,9 +131,10 @@ fn compare_asset(
 }
 
 pub fn observe_directory(directory: &Directory) -> Result<Option<Finding>> {
-    let Directory { path, mode, owner } = directory;
+    let Directory { path, mode, owner, only_if_absent } = directory;
     let edit = Edit { path: path.clone(), access: Access { mode: *mode, owner: owner.clone() }, what: What::Directory };
     match fs::metadata(path) {
+        Ok(found) if found.is_dir() && *only_if_absent => Ok(None),
         Ok(found) if found.is_dir() => Ok(fix_access(edit, &found)),
         Ok(_) => Err(Problem::new(Code::FileFailed, "exists, and is not a folder").at(path.display())),
         Err(_) => Ok(Some(Finding::of_path(false, format!("mode {mode:04o}")).edit(edit))),

@@ -37,10 +37,6 @@ impl Release {
         marks(config).0.contains(&self.minor.min(Self::NEWEST.minor))
     }
 
-    pub fn minor(self) -> u32 {
-        self.minor
-    }
-
     fn since(self, minor: u32, patch: u32) -> bool {
         (self.minor, self.patch.unwrap_or(u32::MAX)) >= (minor, patch)
     }
@@ -122,7 +118,6 @@ differences! {
     /// They also get iptables-nft and netfilter's modules, and lose firewalld.
     completes_nftables: since(35, 2),
     raises_inotify_watches: before(36, 0),
-    rotates_etcd_leases_log: since(36, 0),
     names_azure_disks: since(34, 0),
 }
 
@@ -139,12 +134,17 @@ differences! {
     knows_containerd_2: since(36, 0),
     /// With `skipInstall`, crictl comes only on request.
     skips_crictl_with_containerd: since(34, 0),
+    /// Side-loaded images must differ in their file names.
+    refuses_images_with_one_name: since(36, 0),
 }
 
 // kubelet and kube-proxy
 differences! {
     /// Most settings, the runtime's socket and the serving certificate are in `kubelet.conf`, not flags.
     configures_kubelet_by_file: since(36, 0),
+    /// Before, the least and the greatest age of unused images were text, and flags.
+    has_image_ages_in_file: since(33, 0),
+    makes_minimum_image_age_a_flag_again: since(36, 0),
     /// Before, it took the systemd cgroup driver.
     always_makes_slices: since(34, 0),
     has_in_tree_cloud_config: before(36, 0),
@@ -179,6 +179,9 @@ differences! {
 differences! {
     /// Afterwards `channels` is a static pod, and protokube only gossips.
     protokube_applies_channels: before(36, 0),
+    /// The etcd cluster `leases` is one of the API server's, and its log is rotated.
+    knows_etcd_leases: since(36, 0),
+    drops_target_ram_flag: since(31, 0),
     passes_aliyun_keys: before(30, 0),
     passes_azure_storage_account: before(35, 1),
     passes_openstack_tls_setting: since(35, 0),

@@ -49,6 +49,12 @@ pub fn compare(comparison: &Comparison, found: &mut Differences, matched: &mut M
     Ok(())
 }
 
+/// Whether a change to one of the case's files masks this unit.
+pub fn masks(comparison: &Comparison, unit: &str) -> Result<bool> {
+    let commands: Vec<_> = comparison.expected.files.iter().flat_map(|file| file.on_change_execute.clone()).collect();
+    Ok(effects(&commands)?.contains(&Effect::Unit("mask".to_owned(), unit.to_owned())))
+}
+
 fn effects(commands: &[Vec<String>]) -> Result<Vec<Effect>> {
     let mut effects = Vec::new();
     for call in commands.iter().map(|command| shell::calls(command)).collect::<Result<Vec<_>>>()?.concat() {

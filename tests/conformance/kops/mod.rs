@@ -7,6 +7,7 @@ mod expected;
 mod files;
 mod mutations;
 mod planned;
+mod refusals;
 mod services;
 mod system;
 
@@ -18,7 +19,6 @@ use case::Case;
 use expected::Expected;
 use libtest_mimic::{Failed, Trial};
 use nodeupd::plan::{Id, Kind, Resource};
-use nodeupd::problem::{Code, Problem};
 use planned::{Archives, Planned};
 use serde_json::Value;
 
@@ -40,41 +40,17 @@ fn run(folder: &Path) -> Result<()> {
     let (case, expected) = (Case::read(folder)?, Expected::read(folder).context("expected.yaml")?);
     let outcome = case.gather().and_then(|inputs| Ok((inputs.plan()?, inputs)));
     let (plan, inputs) = match (outcome, &expected.error) {
-        (Err(problem), Some(error)) => return check_refusal(&problem, error),
+        (Err(problem), Some(error)) => return refusals::check(&case, &problem, error),
         (Err(problem), None) => bail!("refused as {}: {problem}", problem.code),
         (Ok((plan, _)), Some(error)) => {
             // What an archive holds is known only once it has arrived, so that refusal comes when applying.
-            let lacks_member = Planned::new(plan.resources(), &archives(folder)?).is_err();
-            ensure!(lacks_member, "planned, but kops refuses this input: {error}");
-            return Ok(());
+            return refusals::check_late(Planned::new(plan.resources(), &archives(folder)?).err(), error);
         }
         (Ok(planned), None) => planned,
     };
     ensure!(inputs.plan().as_ref() == Ok(&plan), "planning again gives another plan");
     let differences = differences(&case, &inputs, &expected, plan.resources())?;
     ensure!(differences.is_empty(), "{}", differences.join("\n"));
-    Ok(())
-}
-
-fn check_refusal(problem: &Problem, error: &str) -> Result<()> {
-    let codes: &[Code] = match error {
-        _ if error.contains("config hash mismatch") => &[Code::ConfigHashMismatch],
-        _ if error.contains("determining OS distribution") => &[Code::DistributionUnsupported],
-        _ if error.contains("unable to locate asset") => &[Code::AssetMissing],
-        _ => &[
-            Code::AssetMissing,
-            Code::CertificateFailed,
-            Code::ConfigInvalid,
-            Code::ConfigMissing,
-            Code::ConfigUnsupported,
-            Code::DistributionUnsupported,
-            Code::FactsUnavailable,
-            Code::PlanConflict,
-            Code::StoreObjectMissing,
-        ],
-    };
-    ensure!(codes.contains(&problem.code), "refused as {} ({problem}), but kops says: {error}", problem.code);
-    ensure!(!problem.message.trim().is_empty(), "refused without a cause");
     Ok(())
 }
 

@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use libtest_mimic::Trial;
 use nodeupd::plan::{Builder, Content, Enablement, File, Format, Issuer, Kind, Resource, Spec};
+use nodeupd::problem::{Code, Problem};
 
 use super::case::Case;
 use super::expected::Expected;
+use super::refusals;
+use crate::formats::sections;
 
 /// A control plane with no special features has every kind of entry that is mutated.
 const CASE: &str = "minimal-aws.master-us-test-1a";
@@ -46,7 +49,31 @@ pub fn trials(cases: &[PathBuf]) -> Vec<Trial> {
         let folder = folder.clone();
         Trial::test(format!("comparison/{}", mutation.0), move || run(&folder, mutation).map_err(super::failed))
     };
-    MUTATIONS.map(trial).into()
+    let mut trials = Vec::from(MUTATIONS.map(trial));
+    trials.push(Trial::test("comparison/expansions", || expansions().map_err(super::failed)));
+    let folder = folder.clone();
+    trials.push(Trial::test("comparison/wrong-refusals", move || wrong_refusals(&folder).map_err(super::failed)));
+    trials
+}
+
+fn expansions() -> Result<()> {
+    let same = |(a, b): (&str, &str)| sections(&format!("ExecStart=p {a}")) == sections(&format!("ExecStart=p {b}"));
+    for pair in [("a$X", "a$$X"), ("\"echo $X\"", "\"echo $$X\""), ("5%", "5%%"), ("%/", "%%/"), ("${X", "$${X")] {
+        ensure!(same(pair), "{pair:?} differ");
+    }
+    for pair in [("$X", "$$X"), ("a${X}", "a$${X}"), ("%H", "%%H"), ("$$", "$$$$"), ("; q", r"\; q")] {
+        ensure!(!same(pair), "{pair:?} are the same");
+    }
+    Ok(())
+}
+
+fn wrong_refusals(folder: &Path) -> Result<()> {
+    let case = Case { config: b"Hooks: [[{name: odd}]]".into(), ..Case::read(folder)? };
+    let passes = |cause| refusals::check(&case, &Problem::new(Code::ConfigInvalid, cause), "bad \"odd\"").is_ok();
+    ensure!(passes("Hooks[0][0]: bad") && passes("odd is bad") && !passes("an oddity"), "the cause is not checked");
+    let other = refusals::check_late(Some(anyhow!("made twice")), "unable to locate asset");
+    ensure!(other.is_err(), "any failure counts as a refusal");
+    Ok(())
 }
 
 fn run(folder: &Path, (_, mutate, mention): Mutation) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A plan as the cases see it: each path that it makes, with archives unpacked, and what waits for what.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +13,16 @@ use super::expected::stand_in;
 
 /// The members of each archive, by its file name.
 pub type Archives = BTreeMap<String, Vec<String>>;
+
+/// An archive lacks what the plan takes from it.
+#[derive(Debug)]
+pub struct MissingMember(String);
+
+impl fmt::Display for MissingMember {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 pub struct Planned<'a> {
     pub resources: &'a [Resource],
@@ -76,6 +87,7 @@ impl<'a> Planned<'a> {
             Content::Asset { asset, member: Some(pattern) } => {
                 let asset = self.asset(asset)?;
                 let found: Vec<_> = members(asset, archives).filter(|member| pattern.matches(member)).collect();
+                ensure!(!found.is_empty(), MissingMember(format!("{} has no member {}", asset.name, pattern.0)));
                 ensure!(found.len() == 1, "{} has {} members that match {}", asset.name, found.len(), pattern.0);
                 Body::Asset(json!({"url": asset.urls[0], "member": found[0]}))
             }
@@ -87,7 +99,8 @@ impl<'a> Planned<'a> {
         let program =
             |member| Some((unpack.target(member)?, Body::Asset(json!({"url": asset.urls[0], "member": member}))));
         let programs: Vec<_> = members(asset, archives).filter_map(program).collect();
-        ensure!(!unpack.required || !programs.is_empty(), "{} has no member for {}", asset.name, unpack.into.display());
+        let missing = MissingMember(format!("{} has no member for {}", asset.name, unpack.into.display()));
+        ensure!(!unpack.required || !programs.is_empty(), missing);
         Ok(programs)
     }
 

@@ -7,26 +7,31 @@ use nodeupd::plan::{Activity, Enablement, Id, Kind, Resource, Unit, UnitName};
 
 use super::expected::Service;
 use super::files::unit_path;
-use super::{Comparison, Matched};
+use super::{Comparison, Matched, effects};
 use crate::diff::Differences;
 use crate::formats::sections;
 
 pub fn compare(comparison: &Comparison, found: &mut Differences, matched: &mut Matched) -> Result<()> {
     for service in &comparison.expected.services {
         let planned = comparison.planned.unit(&service.name);
-        compare_state(comparison, service, planned.map(|(_, unit)| unit), found);
+        compare_state(comparison, service, planned.map(|(_, unit)| unit), found)?;
         compare_restarts(comparison, service, found);
-        if let Some((resource, _)) = planned {
+        if let Some((resource, unit)) = planned {
             matched.push(resource.id());
-            compare_order(comparison, service, &comparison.planned.awaited_by(resource), found);
+            compare_order(comparison, service, unit, &comparison.planned.awaited_by(resource), found);
         }
     }
     Ok(())
 }
 
-fn compare_state(comparison: &Comparison, service: &Service, unit: Option<&Unit>, found: &mut Differences) {
-    let managed = |flag: Option<bool>| flag.filter(|_| service.manage_state);
+fn compare_state(
+    comparison: &Comparison,
+    service: &Service,
+    unit: Option<&Unit>,
+    found: &mut Differences,
+) -> Result<()> {
     let held_back = comparison.inputs.warming && service.name == "kubelet.service";
+    let managed = |flag: Option<bool>| flag.filter(|_| service.manage_state).map(|on| on && !held_back);
     let running = unit.and_then(|unit| match unit.activity {
         Activity::Running | Activity::Once => Some(true),
         Activity::Stopped => Some(false),
@@ -34,11 +39,13 @@ fn compare_state(comparison: &Comparison, service: &Service, unit: Option<&Unit>
     });
     found.equal(format_args!("{} running", service.name), managed(service.running), running);
     let enablement = match managed(service.enabled) {
-        Some(true) if !held_back => Enablement::Enabled,
-        Some(_) => Enablement::Disabled,
+        Some(true) => Enablement::Enabled,
+        Some(false) if effects::masks(comparison, &service.name)? => Enablement::Masked,
+        Some(false) => Enablement::Disabled,
         None => Enablement::Unmanaged,
     };
     found.equal(&service.name, enablement, unit.map_or(Enablement::Unmanaged, |unit| unit.enablement));
+    Ok(())
 }
 
 /// Where kops compares the ages of the unit, its program and its environment files, a plan declares restarts.
@@ -53,7 +60,13 @@ fn compare_restarts(comparison: &Comparison, service: &Service, found: &mut Diff
     }
 }
 
-fn compare_order(comparison: &Comparison, service: &Service, awaited: &BTreeSet<&Id>, found: &mut Differences) {
+fn compare_order(
+    comparison: &Comparison,
+    service: &Service,
+    unit: &Unit,
+    awaited: &BTreeSet<&Id>,
+    found: &mut Differences,
+) {
     let name = &service.name;
     let mut check = |resource: &Resource, should_wait: bool| {
         found.equal(format_args!("{name} waits for {}", resource.id), should_wait, awaited.contains(&resource.id));
@@ -61,8 +74,8 @@ fn compare_order(comparison: &Comparison, service: &Service, awaited: &BTreeSet<
     if let Some(definition) = comparison.planned.maker(unit_path(comparison, name)) {
         check(definition, true);
     }
-    // A mount unit is one of the mounts that services wait for.
-    if name.ends_with(".mount") {
+    // An awaited mount unit is one of the mounts that services wait for.
+    if unit.awaited && name.ends_with(".mount") {
         return;
     }
     for file in comparison.expected.files.iter().filter(|file| !file.incidental) {

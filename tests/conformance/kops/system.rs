@@ -169,7 +169,7 @@ fn volume_commands(comparison: &Comparison, volume: &Volume, found: &mut Differe
             None => found.add(device.display(), format_args!("is formatted without {option}")),
         }
     }
-    let options = volume.mount_options.iter().map(String::as_str).filter(|option| *option != "defaults");
+    let options = volume.mount_options.iter().map(String::as_str);
     let options = options.chain(["defaults"]).collect::<Vec<_>>().join(",");
     [
         json!(["blkid", "-p", "-s", "TYPE", "-s", "PTTYPE", "-o", "export", device]),

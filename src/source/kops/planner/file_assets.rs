@@ -30,9 +30,9 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
 }
 
 fn add(plan: &mut Builder, file: File) {
-    let folder = file.path.parent().filter(|folder| !KEEP_THEIR_MODE.iter().any(|kept| Path::new(kept) == *folder));
-    if let Some(folder) = folder.filter(|folder| !plan.contains(&Id::of_path(Kind::Directory, folder))) {
-        plan.add(Directory::new(folder));
+    if let Some(folder) = file.path.parent().filter(|folder| !plan.contains(&Id::of_path(Kind::Directory, folder))) {
+        let keeps_mode = KEEP_THEIR_MODE.iter().any(|kept| Path::new(kept) == folder);
+        plan.add(if keeps_mode { Directory::new(folder).only_if_absent() } else { Directory::new(folder) });
     }
     let is_pod = file.path.starts_with(super::MANIFESTS);
     let resource = plan.add(file);

@@ -1,12 +1,11 @@
 //! The systemd units that users add to a node, or turn off.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::Context;
 use crate::node::unit::{self, UnitFile};
 use crate::node::{CONTAINERD, KUBELET};
-use crate::plan::{Activity, Builder, Enablement, Id, Kind, Resource, Spec, Unit, UnitName};
+use crate::plan::{Activity, Builder, Enablement, Id, Kind, Unit, UnitName};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::{ExecContainer, Hook};
 
@@ -73,36 +72,6 @@ fn order(plan: &mut Builder, unit: &UnitName, hook: &Hook) -> Result<()> {
     Ok(())
 }
 
-/// Makes each hook run again when its program or an environment file changes, if those are planned too.
-pub fn follow_inputs(cx: &Context, plan: &mut Builder) {
-    for (_, name, hook) in distinct(cx).filter(|(.., hook)| hook.enabled != Some(false)) {
-        let Ok(Some(definition)) = definition(&name, hook) else { continue };
-        let inputs: Vec<_> = inputs(&definition).collect();
-        let makers = plan.iter().filter(|resource| inputs.iter().any(|path| makes(&resource.spec, path)));
-        for id in makers.map(Resource::id).collect::<Vec<_>>() {
-            if let Some(maker) = plan.get_mut(&id) {
-                maker.restarts(name.as_str());
-            }
-        }
-    }
-}
-
-fn inputs(definition: &str) -> impl Iterator<Item = &Path> {
-    let entries = definition.lines().filter_map(|line| line.split_once('='));
-    let values = entries.filter(|(key, _)| matches!(key.trim(), "ExecStart" | "EnvironmentFile"));
-    let words = values.filter_map(|(_, value)| value.split_whitespace().next());
-    words.map(|word| Path::new(word.trim_start_matches(['-', '+', '!', ':', '@']).trim_matches('"')))
-}
-
-fn makes(spec: &Spec, path: &Path) -> bool {
-    match spec {
-        Spec::File(file) => file.path == path,
-        // containerd's archive, for `ctr`.
-        Spec::Unpack(unpack) => unpack.target("bin/ctr").is_some_and(|target| target == path),
-        _ => false,
-    }
-}
-
 fn definition(name: &str, hook: &Hook) -> Result<Option<String>> {
     let manifest = hook.manifest.expose();
     if hook.exec_container.as_ref().map_or(manifest.as_str(), |container| container.image.trim()).is_empty() {
@@ -144,9 +113,9 @@ fn with_container(unit: UnitFile, name: &str, container: &ExecContainer) -> Resu
         .wanted_by("multi-user.target"))
 }
 
-/// `ctr` knows no default registry or tag.
+/// `ctr` knows no default registry or tag. As in kops, a registry's port counts as a tag.
 fn full_reference(image: &str) -> String {
     let registry = if image.contains('/') { "" } else { "docker.io/library/" };
-    let tag = if image.rsplit('/').next().is_some_and(|last| last.contains(':')) { "" } else { ":latest" };
+    let tag = if image.contains(':') { "" } else { ":latest" };
     format!("{registry}{image}{tag}")
 }

@@ -1,15 +1,23 @@
 //! Container images that are on the node before kubelet asks for them.
 
+use std::collections::BTreeSet;
+
 use super::{Context, assets, containerd};
 use crate::node::{CONTAINERD, KUBELET};
 use crate::plan::{Builder, ContainerRuntime, Id, Image, ImageSource, Kind, Packing, Resource};
-use crate::problem::Result;
+use crate::problem::{Code, Problem, Result};
 
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let arch = cx.facts.arch;
+    let mut names = BTreeSet::new();
     for (index, archive) in cx.config.images.get(&arch.to_string()).into_iter().flatten().enumerate() {
+        let place = format!("images.{arch}[{index}]");
         let asset = assets::download(&archive.hash, archive.sources.iter().map(String::as_str), Packing::MaybeGzip)
-            .map_err(|problem| problem.at(format_args!("images.{arch}[{index}]")))?;
+            .map_err(|problem| problem.at(&place))?;
+        if !names.insert(asset.name.clone()) && cx.release.refuses_images_with_one_name() {
+            let cause = format!("an earlier image also has the file name {:?}", asset.name);
+            return Err(Problem::new(Code::ConfigInvalid, cause).at(place));
+        }
         let asset = plan.add(asset).id();
         add(cx, plan, ImageSource::Import(asset)).only_before(KUBELET);
     }

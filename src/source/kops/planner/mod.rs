@@ -16,6 +16,7 @@ mod static_pod;
 mod system;
 #[cfg(test)]
 mod tests;
+mod unit_inputs;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -82,8 +83,8 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     for warning in cx.kube_proxy.iter().chain([&cx.kubelet]).flat_map(Settings::warnings) {
         plan.warn(warning.clone());
     }
-    // Some parts look at what is planned already: hooks and images follow containerd's unit, a hook overrides
-    // the masking of a unit, and a file asset keeps the mode of a planned folder.
+    // Some parts look at what is planned already: hooks and images follow containerd's unit, a hook that runs
+    // a unit keeps it unmasked, and a file asset keeps the mode of a planned folder.
     containerd::plan(cx, plan)?;
     hooks::plan(cx, plan)?;
     images::plan(cx, plan)?;
@@ -94,6 +95,6 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     secrets::plan(cx, plan);
     file_assets::plan(cx, plan)?;
     control_plane::plan(cx, plan)?;
-    hooks::follow_inputs(cx, plan);
+    unit_inputs::follow(plan);
     builder.finish()
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::facts::OsRelease;
 use crate::node::{CONTAINERD, KUBELET};
-use crate::plan::{Activity, Content, Enablement, File, Id, Resource, Spec, Unit};
+use crate::plan::{Activity, Content, Directory, Enablement, File, Id, Resource, Spec, Unit};
 use crate::problem::Code;
 
 struct Worker {
@@ -263,7 +263,63 @@ fn a_file_asset_leaves_shared_folders_their_mode_and_may_be_padded() {
         .plan()
         .unwrap();
     assert_eq!(text(&plan, "/tmp/a"), "a");
-    assert!(plan.get(&id("directory:/tmp")).is_none());
+    assert_eq!(get(&plan, "directory:/tmp").spec, Directory::new("/tmp").only_if_absent().into());
+    let plan = Worker::with(json!({"FileAssets": [{"path": "/a"}, {"path": "/tmp/b/c"}]})).plan().unwrap();
+    assert_eq!(get(&plan, "directory:/").spec, Directory::new("/").only_if_absent().into());
+    assert_eq!(get(&plan, "directory:/tmp/b").spec, Directory::new("/tmp/b").into());
+}
+
+#[test]
+fn a_hook_that_mounts_waits_for_packages_and_files() {
+    let hook = json!({"name": "mnt.mount", "useRawManifest": true, "manifest": "[Mount]"});
+    let keys = json!({"Hooks": [[hook]], "packages": ["nfs-common"], "FileAssets": [{"path": "/etc/login"}]});
+    let plan = Worker::with(keys).plan().unwrap();
+    assert!(waits(&plan, "unit:mnt.mount", "package:nfs-common") && waits(&plan, "unit:mnt.mount", "file:/etc/login"));
+}
+
+#[test]
+fn a_hooks_image_gets_a_tag_only_if_it_has_no_colon() {
+    for (image, pulled) in [("a", "docker.io/library/a:latest"), ("r/a:1", "r/a:1"), ("r:5000/a", "r:5000/a")] {
+        let plan = Worker::with(json!({"Hooks": [[{"name": "h", "execContainer": {"image": image}}]]})).plan().unwrap();
+        assert!(text(&plan, "/lib/systemd/system/h.service").contains(&format!(" pull {pulled}\n")), "{image}");
+    }
+}
+
+#[test]
+fn a_file_asset_restarts_containerd_if_its_unit_reads_it() {
+    for (system, skip_install) in [("debian", false), ("flatcar", false), ("debian", true)] {
+        let mut worker = Worker::with(json!({"FileAssets": [{"path": "/etc/environment"}]}));
+        worker.facts.os_release.id = system.to_owned();
+        worker.config["containerdConfig"]["skipInstall"] = json!(skip_install);
+        let restarts = restarters(&worker.plan().unwrap(), CONTAINERD).contains(&"environment".to_owned());
+        assert_eq!(restarts, !skip_install, "{system}");
+    }
+}
+
+#[test]
+fn a_mirrored_registry_may_have_a_path() {
+    let mut worker = Worker::with(json!({}));
+    worker.config["containerdConfig"]["registryMirrors"] = json!({"r.example/team": ["https://m.invalid"]});
+    assert!(text(&worker.plan().unwrap(), "/etc/containerd/certs.d/r.example/team/hosts.toml").contains("m.invalid"));
+}
+
+#[test]
+fn two_images_with_one_file_name_are_refused_from_1_36() {
+    let image =
+        |digit: &str| json!({"hash": digit.repeat(64), "sources": [format!("https://f.invalid/{digit}/a.tar")]});
+    let mut worker = Worker::with(json!({"images": {"amd64": [image("2"), image("3")]}}));
+    assert!(worker.plan().unwrap_err().message.starts_with("images.amd64[1]: "));
+    worker.release = "1.35".parse().unwrap();
+    assert!(worker.plan().is_ok());
+}
+
+#[test]
+fn firewalld_is_masked_even_if_a_hook_disables_it() {
+    let mut worker = Worker::with(everything());
+    let firewalld = |worker: &Worker| get(&worker.plan().unwrap(), "unit:firewalld.service").spec.clone();
+    assert_eq!(firewalld(&worker), Unit::new("firewalld", Activity::Stopped, Enablement::Disabled).into());
+    worker.facts.os_release = OsRelease { id: "rocky".to_owned(), version_id: "10.0".to_owned() };
+    assert_eq!(firewalld(&worker), Unit::new("firewalld", Activity::Stopped, Enablement::Masked).into());
 }
 
 #[test]

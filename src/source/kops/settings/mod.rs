@@ -44,14 +44,14 @@ impl Component {
 #[derive(Clone)]
 pub struct Settings {
     component: Component,
-    minor: u32,
+    release: Release,
     values: BTreeMap<&'static str, Value>,
     warnings: Vec<Problem>,
 }
 
 impl Settings {
     pub fn read(component: Component, map: &Map<String, Json>, release: Release) -> Result<Self> {
-        let mut settings = Self { component, minor: release.minor(), values: BTreeMap::new(), warnings: Vec::new() };
+        let mut settings = Self { component, release, values: BTreeMap::new(), warnings: Vec::new() };
         for row in settings.rows().filter(|row| row.zero_by_default) {
             settings.values.insert(row.key, Value::Integer(0));
         }
@@ -82,7 +82,7 @@ impl Settings {
     }
 
     fn rows(&self) -> impl Iterator<Item = &'static Setting> + use<> {
-        tables::rows(self.component, self.minor)
+        tables::rows(self.component, self.release)
     }
 
     fn row(&self, key: &str) -> Option<&'static Setting> {
@@ -179,7 +179,7 @@ impl Settings {
     pub fn flags(&self) -> Vec<String> {
         let mut flags = Vec::new();
         for row in self.rows() {
-            let (Some(name), Some(value)) = (row.flag(self.minor), self.effective(row)) else { continue };
+            let (Some(name), Some(value)) = (row.flag(self.release), self.effective(row)) else { continue };
             let texts = match value {
                 Value::List(items) if row.repeated => items.clone(),
                 value => vec![value.for_flag()],
@@ -195,7 +195,7 @@ impl Settings {
     pub fn config(&self) -> Result<Map<String, Json>> {
         let mut config = Map::new();
         for row in self.rows() {
-            let (Some(path), Some(value)) = (row.path(self.minor), self.effective(row)) else { continue };
+            let (Some(path), Some(value)) = (row.path(self.release), self.effective(row)) else { continue };
             if let Some(json) = value.for_config(row.shape).map_err(|cause| self.invalid(row.key, cause))? {
                 insert(&mut config, path, json);
             }

@@ -6,22 +6,25 @@ use super::{component, keyset, store};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::{Context, Needs, static_pod};
+use crate::source::kops::release::Release;
 use crate::source::kops::schema::NodeupConfig;
 
 /// kube-apiserver has one client certificate for all of these, so they share the CA of their clients.
-const API_SERVER_CLUSTERS: [&str; 3] = ["main", "events", "leases"];
+fn serves_api_server(cluster: &str, release: Release) -> bool {
+    matches!(cluster, "main" | "events") || (cluster == "leases" && release.knows_etcd_leases())
+}
 
 /// The file name and the keyset of each CA of one etcd cluster.
-fn authorities(cluster: &str) -> [(&'static str, String); 3] {
+fn authorities(cluster: &str, release: Release) -> [(&'static str, String); 3] {
     ["etcd-manager-ca", "etcd-peers-ca", "etcd-clients-ca"].map(|name| {
-        let shared = name == "etcd-clients-ca" && API_SERVER_CLUSTERS.contains(&cluster);
+        let shared = name == "etcd-clients-ca" && serves_api_server(cluster, release);
         (name, if shared { name.to_owned() } else { format!("{name}-{cluster}") })
     })
 }
 
-pub fn needs(needs: &mut Needs, config: &NodeupConfig) {
+pub fn needs(needs: &mut Needs, config: &NodeupConfig, release: Release) {
     needs.objects.extend(config.etcd_manifests.iter().cloned());
-    for (_, keyset) in config.etcd_cluster_names.iter().flat_map(|cluster| authorities(cluster)) {
+    for (_, keyset) in config.etcd_cluster_names.iter().flat_map(|cluster| authorities(cluster, release)) {
         keyset::need(needs, config, &keyset);
     }
 }
@@ -29,7 +32,7 @@ pub fn needs(needs: &mut Needs, config: &NodeupConfig) {
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     for cluster in &cx.config.etcd_cluster_names {
         let folder = format!("/etc/kubernetes/pki/etcd-manager-{cluster}");
-        for (name, keyset) in authorities(cluster) {
+        for (name, keyset) in authorities(cluster, cx.release) {
             plan.add(File::new(format!("{folder}/{name}.crt"), Format::Pem, cx.ca(&keyset)?));
             plan.add(keyset::keypair(cx, &keyset)?.key_file(format!("{folder}/{name}.key")));
         }

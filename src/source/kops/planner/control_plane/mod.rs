@@ -32,7 +32,7 @@ pub fn needs(needs: &mut Needs, boot: &BootConfig, config: &NodeupConfig, releas
     if boot.instance_group_role.is_control_plane() {
         access::needs(needs, config, release);
         discovery::needs(needs, config);
-        etcd::needs(needs, config);
+        etcd::needs(needs, config, release);
     }
 }
 

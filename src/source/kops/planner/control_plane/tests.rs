@@ -253,3 +253,18 @@ fn an_unknown_setting_is_a_warning() {
     let warning = Problem::new(Code::ConfigUnknownKey, "APIServerConfig.KubeAPIServer.securePrt: unknown key");
     assert!(node.plan().warnings().contains(&warning));
 }
+
+#[test]
+fn the_leases_cluster_shares_the_clients_ca_from_1_36() {
+    let mut node = Node::new();
+    node.config["EtcdClusterNames"] = json!(["leases"]);
+    for name in ["etcd-manager-ca-leases", "etcd-peers-ca-leases", "etcd-clients-ca-leases"] {
+        node.config["CAs"][name] = json!(name);
+        node.config["KeypairIDs"][name] = json!("1");
+        node.store.insert(format!("s3://b/pki/private/{name}/keyset.yaml"), keyset());
+    }
+    for (release, trusted) in [("1.35", "etcd-clients-ca-leases"), ("1.36", "trusted")] {
+        node.release = release;
+        assert_eq!(text(&node.plan(), "/etc/kubernetes/pki/etcd-manager-leases/etcd-clients-ca.crt"), trusted);
+    }
+}

@@ -35,7 +35,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     if cx.runs(Project::ContainerOs) {
         return Ok(());
     }
-    let leases = cx.release.rotates_etcd_leases_log().then_some("etcd-leases");
+    let leases = cx.release.knows_etcd_leases().then_some("etcd-leases");
     for name in LOGS.into_iter().chain(leases).chain(cx.config.use_cilium_etcd.then_some("etcd-cilium")) {
         plan.add(File::new(format!("/etc/logrotate.d/{name}"), Format::Lines, rule(cx, name)));
     }

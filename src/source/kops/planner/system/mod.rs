@@ -13,7 +13,7 @@ use super::{Context, Needs};
 use crate::node::distribution::Project;
 use crate::node::volume::{self, Disk};
 use crate::node::{HEADER, KUBELET, firewall};
-use crate::plan::{Activity, Builder, Enablement, File, Format, Id, Kind, Unit};
+use crate::plan::{Activity, Builder, Enablement, File, Format, Id, Kind, Spec, Unit};
 use crate::problem::Result;
 use crate::source::kops::schema::BootConfig;
 
@@ -82,14 +82,18 @@ pub fn firewall_service(
     Ok(())
 }
 
-/// Stops and masks a program's units, except any that a hook has a say in. Gives kops' marker file, and the units.
+/// Stops and masks a program's units, except any that a hook defines. Gives kops' marker file, and the units.
 pub fn mask(plan: &mut Builder, program: &str, units: &[&str]) -> (Id, Vec<Id>) {
     let note = format!("{HEADER}# {program} is masked, because it interferes with the pod network.\n");
     let marker = plan.add(File::new(format!("/etc/kops/{program}-disabled"), Format::Lines, note)).id();
     let mask = |unit: &&str| {
         let id = Id::new(Kind::Unit, unit);
-        if !plan.contains(&id) {
-            plan.add(Unit::new(*unit, Activity::Stopped, Enablement::Masked)).only_before(KUBELET);
+        match plan.get_mut(&id).map(|resource| &mut resource.spec) {
+            Some(Spec::Unit(unit)) if unit.enablement == Enablement::Disabled => unit.enablement = Enablement::Masked,
+            Some(_) => {}
+            None => {
+                plan.add(Unit::new(*unit, Activity::Stopped, Enablement::Masked)).only_before(KUBELET);
+            }
         }
         id
     };

@@ -2,6 +2,7 @@
 
 use super::Kind::{Bool, Duration, Int32, Int64, List, Map, Objects, Quantity, Text};
 use super::{Setting, flag, read};
+use crate::source::kops::release::Release;
 
 pub const SETTINGS: &[Setting] = &[
     flag("address", Text, "address"),
@@ -109,7 +110,7 @@ pub const SETTINGS: &[Setting] = &[
     read("memoryLimit", Quantity),
     read("memoryRequest", Quantity),
     read("env", Objects),
-    flag("targetRamMB", Int32, "target-ram-mb").unless("0").until(30),
+    flag("targetRamMB", Int32, "target-ram-mb").unless("0").without(Release::drops_target_ram_flag),
     // These come from `Authentication.oidc`.
     flag("oidcClientID", Text, "oidc-client-id").derived(),
     flag("oidcGroupsClaim", Text, "oidc-groups-claim").derived(),

@@ -2,6 +2,7 @@
 
 use super::Kind::{Bool, Duration, Int32, Int64, List, Map, Text};
 use super::{Setting, Shape, config, flag, moved, read};
+use crate::source::kops::release::Release;
 
 pub const SETTINGS: &[Setting] = &[
     flag("allowPrivileged", Bool, "allow-privileged"),
@@ -103,17 +104,22 @@ pub const SETTINGS: &[Setting] = &[
     moved("tlsMinVersion", Text, "tls-min-version", "tlsMinVersion"),
     moved("topologyManagerPolicy", Text, "topology-manager-policy", "topologyManagerPolicy"),
     moved("volumePluginDirectory", Text, "volume-plugin-dir", "volumePluginDir"),
-    flag("podInfraContainerImage", Text, "pod-infra-container-image").until(34),
-    read("podInfraContainerImage", Text).since(35),
-    flag("tlsCertFile", Text, "tls-cert-file").until(35),
-    read("tlsCertFile", Text).since(36),
-    flag("tlsPrivateKeyFile", Text, "tls-private-key-file").until(35),
-    read("tlsPrivateKeyFile", Text).since(36),
-    flag("imageMinimumGCAge", Text, "image-minimum-gc-age").until(32),
-    config("imageMinimumGCAge", Duration, "imageMinimumGCAge").shape(Shape::NonZero).since(33).until(35),
-    flag("imageMinimumGCAge", Duration, "image-minimum-gc-age").since(36),
-    flag("imageMaximumGCAge", Text, "image-maximum-gc-age").until(32),
-    config("imageMaximumGCAge", Duration, "imageMaximumGCAge").shape(Shape::NonZero).since(33),
+    flag("podInfraContainerImage", Text, "pod-infra-container-image").without(Release::containerd_has_sandbox_image),
+    read("podInfraContainerImage", Text).with(Release::containerd_has_sandbox_image),
+    flag("tlsCertFile", Text, "tls-cert-file").without(Release::configures_kubelet_by_file),
+    read("tlsCertFile", Text).with(Release::configures_kubelet_by_file),
+    flag("tlsPrivateKeyFile", Text, "tls-private-key-file").without(Release::configures_kubelet_by_file),
+    read("tlsPrivateKeyFile", Text).with(Release::configures_kubelet_by_file),
+    flag("imageMinimumGCAge", Text, "image-minimum-gc-age").without(Release::has_image_ages_in_file),
+    config("imageMinimumGCAge", Duration, "imageMinimumGCAge")
+        .shape(Shape::NonZero)
+        .with(Release::has_image_ages_in_file)
+        .without(Release::makes_minimum_image_age_a_flag_again),
+    flag("imageMinimumGCAge", Duration, "image-minimum-gc-age").with(Release::makes_minimum_image_age_a_flag_again),
+    flag("imageMaximumGCAge", Text, "image-maximum-gc-age").without(Release::has_image_ages_in_file),
+    config("imageMaximumGCAge", Duration, "imageMaximumGCAge")
+        .shape(Shape::NonZero)
+        .with(Release::has_image_ages_in_file),
     config("crashLoopBackOffMaxContainerRestartPeriod", Duration, "crashLoopBackOff.maxContainerRestartPeriod"),
     config("maxParallelImagePulls", Int32, "maxParallelImagePulls"),
     config("memorySwapBehavior", Text, "memorySwap.swapBehavior"),

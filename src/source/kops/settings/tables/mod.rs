@@ -9,11 +9,12 @@ mod kube_proxy;
 mod kubelet;
 
 use super::Component;
+use crate::source::kops::release::Release;
 
-/// The kops release that turned most of kubelet's flags into keys of its config file.
-const MOVED_IN: u32 = 36;
+/// One of the named ways in which releases differ.
+type Difference = fn(Release) -> bool;
 
-pub fn rows(component: Component, minor: u32) -> impl Iterator<Item = &'static Setting> {
+pub fn rows(component: Component, release: Release) -> impl Iterator<Item = &'static Setting> {
     let tables: &[&[Setting]] = match component {
         Component::Kubelet => &[kubelet::SETTINGS],
         Component::KubeProxy => &[kube_proxy::SETTINGS],
@@ -21,7 +22,7 @@ pub fn rows(component: Component, minor: u32) -> impl Iterator<Item = &'static S
         Component::ControllerManager => &[controllers::CONTROLLER_MANAGER, controllers::LEADER_ELECTION],
         Component::Scheduler => &[controllers::SCHEDULER, controllers::LEADER_ELECTION],
     };
-    tables.iter().copied().flatten().filter(move |row| (row.since..=row.until).contains(&minor))
+    tables.iter().copied().flatten().filter(move |row| row.holds_for(release))
 }
 
 #[derive(Debug)]
@@ -41,8 +42,8 @@ pub struct Setting {
     pub zero_by_default: bool,
     /// Only a planner sets it: it is not a key of the config.
     pub derived: bool,
-    since: u32,
-    until: u32,
+    with: Option<Difference>,
+    without: Option<Difference>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,8 +91,8 @@ const fn read(key: &'static str, kind: Kind) -> Setting {
         even_if_empty: false,
         zero_by_default: false,
         derived: false,
-        since: 0,
-        until: u32::MAX,
+        with: None,
+        without: None,
     }
 }
 
@@ -103,18 +104,22 @@ const fn config(key: &'static str, kind: Kind, path: &'static str) -> Setting {
     Setting { path: Some(path), ..read(key, kind) }
 }
 
-/// A flag before [`MOVED_IN`], and a config key from then on.
+/// A config key where [`Release::configures_kubelet_by_file`], and a flag before.
 const fn moved(key: &'static str, kind: Kind, name: &'static str, path: &'static str) -> Setting {
     Setting { path: Some(path), ..flag(key, kind, name) }
 }
 
 impl Setting {
-    pub fn flag(&self, minor: u32) -> Option<&'static str> {
-        self.flag.filter(|_| self.path.is_none() || minor < MOVED_IN)
+    fn holds_for(&self, release: Release) -> bool {
+        self.with.is_none_or(|has| has(release)) && !self.without.is_some_and(|has| has(release))
     }
 
-    pub fn path(&self, minor: u32) -> Option<&'static str> {
-        self.path.filter(|_| self.flag.is_none() || minor >= MOVED_IN)
+    pub fn flag(&self, release: Release) -> Option<&'static str> {
+        self.flag.filter(|_| self.path.is_none() || !release.configures_kubelet_by_file())
+    }
+
+    pub fn path(&self, release: Release) -> Option<&'static str> {
+        self.path.filter(|_| self.flag.is_none() || release.configures_kubelet_by_file())
     }
 
     const fn shape(self, shape: Shape) -> Self {
@@ -141,12 +146,12 @@ impl Setting {
         Self { derived: true, ..self }
     }
 
-    const fn since(self, since: u32) -> Self {
-        Self { since, ..self }
+    const fn with(self, difference: Difference) -> Self {
+        Self { with: Some(difference), ..self }
     }
 
-    const fn until(self, until: u32) -> Self {
-        Self { until, ..self }
+    const fn without(self, difference: Difference) -> Self {
+        Self { without: Some(difference), ..self }
     }
 }
 
@@ -161,10 +166,11 @@ mod tests {
     fn no_release_has_two_rows_for_a_key_or_a_flag() {
         for component in [Kubelet, KubeProxy, ApiServer, ControllerManager, Scheduler] {
             for minor in 29..=36 {
+                let release = format!("1.{minor}").parse().unwrap();
                 let (mut keys, mut flags) = (BTreeSet::new(), BTreeSet::new());
-                for row in rows(component, minor) {
+                for row in rows(component, release) {
                     assert!(keys.insert(row.key.to_lowercase()), "{} in 1.{minor}", row.key);
-                    assert!(row.flag(minor).is_none_or(|flag| flags.insert(flag)), "{} in 1.{minor}", row.key);
+                    assert!(row.flag(release).is_none_or(|flag| flags.insert(flag)), "{} in 1.{minor}", row.key);
                 }
             }
         }

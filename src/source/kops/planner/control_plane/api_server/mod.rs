@@ -73,13 +73,14 @@ fn advertised_address(cx: &Context) -> Option<IpAddr> {
 
 /// The config gives etcd's address as the control plane sees it.
 fn use_remote_etcd(cx: &Context, settings: &mut Settings) {
-    const CLUSTERS: [(&str, &str); 2] = [("/events", "events"), ("coordination.k8s.io/leases", "leases")];
+    let leases = cx.release.knows_etcd_leases().then_some(("coordination.k8s.io/leases", "leases"));
     let remote =
         |url: &str, etcd| url.replace("127.0.0.1", &format!("{etcd}.etcd.internal.{}", cx.config.cluster_name));
     let servers: Vec<_> = settings.list("etcdServers").iter().map(|url| remote(url, "main")).collect();
     settings.set("etcdServers", servers);
     let overrides = settings.list("etcdServersOverrides").iter().map(|entry| {
-        let cluster = CLUSTERS.iter().find(|(resource, _)| entry.starts_with(resource));
+        let cluster =
+            [("/events", "events")].into_iter().chain(leases).find(|(resource, _)| entry.starts_with(resource));
         cluster.map_or_else(|| entry.clone(), |(_, etcd)| remote(entry, etcd))
     });
     settings.set("etcdServersOverrides", overrides.collect::<Vec<_>>());
