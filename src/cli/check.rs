@@ -29,7 +29,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 
 fn check(path: &Path) -> Result<(&'static str, Vec<Problem>)> {
     let document = Document::new(path.display(), fs::read(path).or_problem(Code::ConfigMissing, path.display())?)?;
-    if path.extension().is_some_and(|extension| extension == "toml") {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         return settings::parse(document.text.expose(), path).map(|_| ("settings", Vec::new()));
     }
     kops::check::check(document)
