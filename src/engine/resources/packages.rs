@@ -18,7 +18,10 @@ use crate::plan::{AptSource, Id, Kind, PackageManager, Resource, Spec};
 use crate::problem::{Code, Problem, Result};
 
 const MANAGERS: [PackageManager; 3] = [PackageManager::Apt, PackageManager::Dnf, PackageManager::Yum];
-const KEY_SERVER: Service = Service::new(Code::PackageFailed, |reply| retry::by_status(reply, Code::PackageFailed));
+const KEY_SERVER: Service = Service {
+    redirects: true,
+    ..Service::new(Code::PackageFailed, |reply| retry::by_status(reply, Code::PackageFailed))
+};
 /// A package's script may be starting a unit that is ordered after nodeupd.
 const PATIENCE: Duration = Duration::from_secs(60);
 

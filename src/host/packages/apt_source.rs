@@ -30,6 +30,8 @@ fn signed_by(line: &str, key: &Path) -> String {
     let (options, rest) = rest.trim().strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
     let others = options.split_whitespace().filter(|option| !option.starts_with("signed-by="));
     let others: String = others.flat_map(|option| [option, " "]).collect();
+    // apt expands this in an address, but takes it literally among the options.
+    let others = others.replace("$(ARCH)", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
     format!("{kind} [{others}signed-by={}] {}", key.display(), rest.trim())
 }
 
@@ -69,6 +71,11 @@ mod tests {
         ] {
             assert_eq!(signed_by(line, Path::new("/k")), expected);
         }
+    }
+
+    #[test]
+    fn the_architecture_option_is_spelled_out() {
+        assert!(signed_by("deb [arch=$(ARCH)] http://a b c", Path::new("/k")).starts_with("deb [arch=a"));
     }
 
     #[test]
