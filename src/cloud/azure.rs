@@ -7,6 +7,7 @@ use crate::facts::Metadata;
 use crate::fetch::retry::{Reply, Verdict};
 use crate::problem::Result;
 
+const INSTANCE: &str = "/metadata/instance";
 const COMPUTE: &str = "/metadata/instance/compute";
 const ADDRESS: &str = "/metadata/instance/network/interface/0/ipv4/ipAddress/0/privateIpAddress";
 const USER_DATA: &str = "/metadata/instance/compute/userData";
@@ -15,9 +16,13 @@ const SCHEME: &str = "x-azure-id";
 
 pub(super) const DIALECT: Dialect = Dialect { header: Some(("metadata", "true")), judge, ..Dialect::PLAIN };
 
-/// 410 means that the service is being updated, which takes up to 70 seconds.
+/// 410 means that the service is being updated, which takes up to 70 seconds. 400 is its word for an unknown version.
 fn judge(reply: &Reply) -> Verdict {
-    if reply.status.as_u16() == 410 { Verdict::Later } else { metadata::judge(reply) }
+    match reply.status.as_u16() {
+        410 => Verdict::Later,
+        400 => Verdict::Absent,
+        _ => metadata::judge(reply),
+    }
 }
 
 /// The oldest version that has every field used here, and so the one that most Azure clouds serve.
@@ -28,8 +33,15 @@ fn versioned(path: &str, format: &str) -> String {
 pub(super) struct Azure(pub Service);
 
 impl Azure {
+    /// Asks as kops does from 1.35, and then as it did before.
     async fn compute(&self) -> Result<Document<'static>> {
-        Document::parse(COMPUTE, &self.0.required(&versioned(COMPUTE, "json")).await?)
+        let newer = self.0.text(&format!("{COMPUTE}?api-version=2025-04-07&format=json")).await?;
+        if let Some(text) = newer.filter(|text| !text.trim().is_empty()) {
+            return Document::parse(COMPUTE, &text);
+        }
+        let whole = self.0.required(&versioned(INSTANCE, "json")).await?;
+        let whole: serde_json::Value = serde_json::from_str(&whole).unwrap_or_default();
+        Document::parse(COMPUTE, &whole.get("compute").map(ToString::to_string).unwrap_or_default())
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) struct Dialect {
     pub header: Option<(&'static str, &'static str)>,
     pub session: Option<Session>,
     pub judge: fn(&Reply) -> Verdict,
+    /// How long the first attempt waits.
+    pub silence: Duration,
 }
 
 /// A token that is got with a PUT and sent with each GET.
@@ -47,6 +49,7 @@ impl Dialect {
         header: None,
         session: None,
         judge,
+        silence: Duration::from_secs(1),
     };
 }
 
@@ -142,7 +145,7 @@ impl Service {
     /// The service is one hop away, so it is given less time than others, and more attempts.
     fn policy(&self) -> retry::Service {
         let usual = retry::Service::new(FAILED, self.dialect.judge);
-        retry::Service { silence: Duration::from_secs(1), attempts: 5, ..usual }
+        retry::Service { silence: self.dialect.silence, attempts: 5, ..usual }
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Option<Reply>> {

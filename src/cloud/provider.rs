@@ -64,7 +64,8 @@ impl Provider {
             Self::Scaleway => &scaleway::DIALECT,
             Self::Linode => &linode::DIALECT,
             Self::Metal => &metal::DIALECT,
-            Self::DigitalOcean | Self::Hetzner | Self::OpenStack => &Dialect::PLAIN,
+            Self::OpenStack => &openstack::DIALECT,
+            Self::DigitalOcean | Self::Hetzner => &Dialect::PLAIN,
         }
     }
 

@@ -121,7 +121,9 @@ fn remote(certificate: &X509Certificate, name: &str, role: &str, issuer: &Remote
         named(name, wanted)?;
     }
     let needed = if role == "kubelet-server" { Purpose::Server } else { Purpose::Client };
-    let serves = purpose(certificate).is_some_and(|purpose| [needed, Purpose::ClientAndServer].contains(&purpose));
+    // A certificate that names no use may be put to any.
+    let serves = matches!(certificate.extended_key_usage(), Ok(None))
+        || purpose(certificate).is_some_and(|purpose| [needed, Purpose::ClientAndServer].contains(&purpose));
     require(serves, "its key usage differs")?;
     require(role != "kubelet" || organizations(certificate).contains("system:nodes"), "it is not a node's")
 }

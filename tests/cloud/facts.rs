@@ -82,7 +82,7 @@ fn azure() {
     isolated(async |mock| {
         let compute = r#"{"vmId":"v","resourceId":"/subscriptions/s/virtualMachines/m","vmSize":"Standard_B2s",
             "zone":"","osProfile":{"computerName":"m","adminUsername":"volatile"},"tags":"volatile"}"#;
-        let values = [("/metadata/instance/compute?api-version=2021-02-01&format=json", compute)];
+        let values = [("/metadata/instance/compute?api-version=2025-04-07&format=json", compute)];
         let expected = json!({ "id": "v", "providerId": "azure:///subscriptions/s/virtualMachines/m",
             "machineType": "Standard_B2s", "localHostname": "m" });
         assert_facts(&mock, Provider::Azure, &values, expected).await;
@@ -91,6 +91,15 @@ fn azure() {
 
         let tokens = connect(Provider::Azure).tokens(b"").await.unwrap();
         assert!(tokens.iter().map(|token| token.expose()).eq(["x-azure-id /subscriptions/s/virtualMachines/m v"]));
+    });
+}
+
+#[test]
+fn azure_without_the_newer_version() {
+    isolated(async |mock| {
+        let whole = r#"{"compute":{"vmId":"v","resourceId":"/r"}}"#;
+        let values = [("/metadata/instance?api-version=2021-02-01&format=json", whole)];
+        assert_facts(&mock, Provider::Azure, &values, json!({ "id": "v", "providerId": "azure:///r" })).await;
     });
 }
 

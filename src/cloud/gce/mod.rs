@@ -34,7 +34,11 @@ impl Cloud for Gce {
     }
 
     fn instance_id(&self) -> Answer<'_, Option<String>> {
-        Box::pin(async { self.service.word(ID).await.map(Some) })
+        Box::pin(async {
+            // nodeup never reads the ID, so a proxy in front of the service may hide it.
+            let id = word_at(&self.service.gather(&[], &[ID]).await?, ID)?;
+            if id.is_some() { Ok(id) } else { self.service.word(NAME).await.map(Some) }
+        })
     }
 
     fn user_data(&self) -> Answer<'_, UserData> {

@@ -2,14 +2,19 @@
 
 mod drive;
 
+use std::time::Duration;
+
 use drive::Drive;
 use tokio::sync::OnceCell;
 
 use super::instance::{Document, Instance, address_at, word_at};
-use super::metadata::Service;
+use super::metadata::{Dialect, Service};
 use super::{Answer, Cloud, Tokens, UserData, token};
 use crate::facts::Metadata;
 use crate::problem::Result;
+
+/// Nova's service is not on the hypervisor, and takes seconds when many servers start at once.
+pub(super) const DIALECT: Dialect = Dialect { silence: Duration::from_secs(3), ..Dialect::PLAIN };
 
 const DOCUMENT: &str = "/openstack/latest/meta_data.json";
 const LOCAL_IPV4: &str = "/latest/meta-data/local-ipv4";

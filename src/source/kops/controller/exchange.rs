@@ -23,15 +23,20 @@ const UNREACHABLE: Code = Code::ControllerUnreachable;
 /// What kops puts in DNS until the control plane is up.
 const PLACEHOLDERS: [&str; 2] = ["203.0.113.123", "fd00:dead:add::"];
 /// For one address, with its retries: time for a first attempt to fall silent, and for a second, longer one.
-const DEADLINE: Duration = Duration::from_secs(16);
+const DEADLINE: Duration = Duration::from_secs(22);
+const ATTEMPTS: u32 = 4;
 
-/// The controller asks its cloud before it answers, so it is given longer than most.
-const SERVICE: Service = Service {
-    untrusted: Code::ControllerUntrusted,
-    silence: Duration::from_secs(5),
-    limit: 16 << 20,
-    ..Service::new(UNREACHABLE, judge)
-};
+/// One attempt, since a challenge cannot be sent twice. The controller asks its cloud before it answers, so after a
+/// first silence it is given as long as nodeup gives it.
+fn service(attempt: u32) -> Service {
+    Service {
+        untrusted: Code::ControllerUntrusted,
+        attempts: 1,
+        silence: Duration::from_secs(if attempt == 0 { 5 } else { 15 }),
+        limit: 16 << 20,
+        ..Service::new(UNREACHABLE, judge)
+    }
+}
 
 fn judge(reply: &Reply) -> Verdict {
     match reply.status {
@@ -128,14 +133,25 @@ impl<T> Exchange<'_, T> {
     }
 
     async fn with_address(&self, url: &Url, address: IpAddr) -> Result<T> {
-        let signed = match &self.challenges {
-            Some(challenges) => self.sign(Some(challenges.create()?)).await?,
-            // Signed once, since a TPM takes its time.
-            None => self.signed.get_or_init(|| self.sign(None)).await.clone()?,
-        };
-        let late = || Problem::new(UNREACHABLE, format!("no reply within {DEADLINE:?}")).at(shown(url));
-        let outcome = timeout(DEADLINE, self.post(url, address, &signed)).await.unwrap_or_else(|_| Err(late()));
-        outcome.map_err(|problem| problem.at(address))
+        let late = || Problem::new(UNREACHABLE, format!("no reply within {DEADLINE:?}")).at(shown(url)).at(address);
+        timeout(DEADLINE, self.attempts(url, address)).await.unwrap_or_else(|_| Err(late()))
+    }
+
+    async fn attempts(&self, url: &Url, address: IpAddr) -> Result<T> {
+        let mut attempt = 0;
+        loop {
+            let signed = match &self.challenges {
+                Some(challenges) => self.sign(Some(challenges.create()?)).await?,
+                // Signed once, since a TPM takes its time.
+                None => self.signed.get_or_init(|| self.sign(None)).await.clone()?,
+            };
+            match self.post(&service(attempt), url, address, &signed).await {
+                Err(problem) if problem.code == UNREACHABLE && attempt + 1 < ATTEMPTS => {}
+                outcome => return outcome.map_err(|problem| problem.at(address)),
+            }
+            tokio::time::sleep(retry::pause(attempt)).await;
+            attempt += 1;
+        }
     }
 
     async fn sign(&self, challenge: Option<wire::Challenge>) -> Result<Signed> {
@@ -146,14 +162,14 @@ impl<T> Exchange<'_, T> {
     }
 
     /// A controller says 403 to a format that it does not know, so each is offered in turn.
-    async fn post(&self, url: &Url, address: IpAddr, signed: &Signed) -> Result<T> {
+    async fn post(&self, service: &Service, url: &Url, address: IpAddr, signed: &Signed) -> Result<T> {
         let http = self.http(address).or_problem(UNREACHABLE, "setting up TLS")?;
         let mut outcome = Err(Problem::new(Code::IdentityUnavailable, "the cloud gave no token"));
         for token in &signed.tokens {
             let mut token = HeaderValue::try_from(token.expose()).or_problem(Code::IdentityUnavailable, "the token")?;
             token.set_sensitive(true);
             let request = http.post(url.clone()).header(AUTHORIZATION, token).header(CONTENT_TYPE, "application/json");
-            let reply = retry::require(&SERVICE, request.body(signed.body.clone())).await?;
+            let reply = retry::require(service, request.body(signed.body.clone())).await?;
             outcome = match reply.status {
                 StatusCode::FORBIDDEN => Err(refusal(&reply)),
                 StatusCode::CONFLICT => Err(Problem::new(Code::AlreadyRegistered, reply.describe())),
