@@ -16,7 +16,7 @@ build_vm() {
     generalize "$root"
     ssh-keygen -q -t ed25519 -N '' -f "$1/key"
     install -D "$1/key.pub" "$root/root/.ssh/authorized_keys"
-    echo '/dev/vda /opt/testbed ext4 ro 0 0' >"$root/etc/fstab"
+    echo '/dev/vda /opt/testbed ext4 ro,x-systemd.device-timeout=10min 0 0' >"$root/etc/fstab"
     cat >"$root/etc/systemd/system/testbed-network.service" <<END
 [Unit]
 Before=network.target
@@ -82,7 +82,7 @@ personalize_vm() {
     local share target count=0 mounts=
     for share in "$@"; do
         count=$((count + 1)) target=${share#*:}
-        mounts+="LABEL=share$count ${target// /\\040} ext4 ro,X-mount.mkdir 0 0"$'\n'
+        mounts+="LABEL=share$count ${target// /\\040} ext4 ro,X-mount.mkdir,x-systemd.device-timeout=10min 0 0"$'\n'
     done
     # shellcheck disable=SC2016 # the node's shell expands these
     in_vm sh -ec 'echo "$1" >/etc/hostname; echo "$2" >/etc/hosts; printf %s "$3" >>/etc/fstab; mount -a 2>&1; sync' \
