@@ -38,7 +38,9 @@ def test_reboot_with_409_then_403(worker):
             worker.controller.fail(403, "failed to verify token")
         worker.controller.requests.clear()
         status = reboot_and_rejoin(worker)
-        assert [request.status for request in worker.controller.requests] == [refusal]
+        assert {request.status for request in worker.controller.requests} == {refusal}
+        formats = [request.headers["Authorization"].split()[0] for request in worker.controller.requests]
+        assert len(formats) == len(set(formats)), "a refused token format was offered again"
         assert code in codes(status) or str(refusal) in phase(status, "fetch-config")["detail"]
         assert (status["configHash"], credentials(worker)) == (config_hash, keys)
 
