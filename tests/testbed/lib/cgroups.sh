@@ -67,6 +67,14 @@ move_to_cgroups() {
     while read -r group; do echo "$1" >"$group/cgroup.procs"; done <"$dir/cgroups"
 }
 
+# With cgroup v1 a frozen process ignores SIGKILL, and a node may be killed while runc has one frozen.
+thaw_cgroups() {
+    local group state
+    while read -r group; do
+        while read -r state; do echo THAWED >"$state" || true; done < <(find "$group" -name freezer.state)
+    done <"$dir/cgroups"
+}
+
 # systemd may be removing an emptied scope at the same time.
 remove_cgroup() { [[ ! -d $1 ]] || find "$1" -depth -type d -delete; }
 

@@ -53,9 +53,19 @@ start_supervisor() {
     wait_for "$PATIENCE" test -s "$dir/supervisor.pid" || die "node $name did not start: $(<"$dir/log")"
 }
 
+ends_once_thawed() {
+    thaw_cgroups
+    is_gone "$dir/init.pid"
+}
+
 destroy_node() {
-    local process
-    for process in supervisor init holder; do kill_saved "$dir/$process.pid"; done
+    local init
+    kill_saved "$dir/supervisor.pid"
+    if init=$(load_pid "$dir/init.pid"); then
+        kill -KILL "$init" 2>/dev/null || true
+        wait_for "$PATIENCE" ends_once_thawed || die "process $init does not end"
+    fi
+    kill_saved "$dir/holder.pid"
     remove_cgroups
     [[ ! -e $dir/number ]] || (in_lab ip link delete "node$(node_number)") 2>/dev/null || true
     rm -rf --one-file-system "$dir"
