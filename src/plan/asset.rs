@@ -75,6 +75,8 @@ pub enum Packing {
     MaybeGzip,
     /// The members of a tar archive, gzipped or not.
     Tar,
+    /// The same for a root file system, in which links are absolute. Its devices are left out.
+    RootTar,
 }
 
 /// A glob over members' paths, which have no leading `./`. `*` stays within one folder and `**/` spans any number.

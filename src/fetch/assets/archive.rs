@@ -11,19 +11,21 @@ use tar::EntryType;
 use super::download::{LARGEST, too_large};
 use super::entry::{self, Index, Item};
 use super::{OnDisk, unpack};
+use crate::plan::Packing;
 use crate::problem::{Code, OrProblem, Problem, Result};
 
-/// The index is held in memory. Real assets have tens of members.
-const MOST_MEMBERS: usize = 10_000;
-const MOST_NAME_BYTES: usize = 1 << 20;
+/// The index is held in memory. Most assets have tens of members, and a root file system thousands.
+const MOST_MEMBERS: usize = 30_000;
+const MOST_NAME_BYTES: usize = 2 << 20;
 const LONGEST_NAME: usize = 4095;
 /// The tar crate reads long names and pax records into memory, however large they claim to be.
 const MOST_HEADER_BYTES: u64 = 256 << 10;
 
-pub fn unpack(stream: impl Read, folder: &Path) -> Result<Index> {
+pub fn unpack(stream: impl Read, folder: &Path, packing: Packing) -> Result<Index> {
     let allowance = Cell::new(MOST_HEADER_BYTES);
     let mut archive = tar::Archive::new(Rationed { stream, allowance: &allowance });
-    let mut tree = Tree { folder, index: Index::default(), bytes: 0, name_bytes: 0 };
+    let mut tree =
+        Tree { folder, is_root: packing == Packing::RootTar, index: Index::default(), bytes: 0, name_bytes: 0 };
     for (number, member) in archive.entries().map_err(unreadable)?.enumerate() {
         if number >= MOST_MEMBERS {
             return Err(invalid(format!("has more than {MOST_MEMBERS} members")));
@@ -62,6 +64,8 @@ impl<R: Read> Read for Rationed<'_, R> {
 
 struct Tree<'a> {
     folder: &'a Path,
+    /// Its links are meant to be followed in a chroot. Nothing is written through them, as no member lies beneath one.
+    is_root: bool,
     index: Index,
     bytes: u64,
     name_bytes: usize,
@@ -70,7 +74,9 @@ struct Tree<'a> {
 impl Tree<'_> {
     /// As with tar itself, a later member replaces an earlier one of the same name.
     fn add(&mut self, number: usize, member: &mut tar::Entry<'_, impl Read>) -> Result<()> {
-        if member.header().entry_type() == EntryType::XGlobalHeader {
+        let kind = member.header().entry_type();
+        let is_device = matches!(kind, EntryType::Char | EntryType::Block | EntryType::Fifo);
+        if kind == EntryType::XGlobalHeader || self.is_root && is_device {
             return Ok(());
         }
         let written = self.text(&member.path_bytes())?;
@@ -139,7 +145,7 @@ impl Tree<'_> {
                 return Err(invalid(format!("member {name:?}: lies beneath {parent:?}, which is not a folder")));
             }
             match item {
-                Item::Link { target } if !stays_inside(name, target) => {
+                Item::Link { target } if !self.is_root && !stays_inside(name, target) => {
                     return Err(invalid(format!("member {name:?}: links to {target:?}, outside its folder")));
                 }
                 Item::File { number, .. } => drop(used.insert(*number)),

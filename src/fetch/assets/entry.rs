@@ -31,6 +31,7 @@ pub fn name(asset: &Asset) -> String {
         Packing::Plain => "plain",
         Packing::MaybeGzip => "gunzip",
         Packing::Tar => "tar",
+        Packing::RootTar => "root",
     };
     format!("{}-{packing}", asset.checksum).replace(':', "-")
 }

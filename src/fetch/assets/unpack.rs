@@ -28,7 +28,7 @@ pub fn unpack(asset: &Asset, bytes: &mut Chunks<Transfer<'_>>, folder: &Path) ->
     let stored = match asset.packing {
         Packing::Plain => plain(asset.checksum, bytes, &entry::file(folder, 0))?,
         Packing::MaybeGzip => store(inflated(bytes)?, &entry::file(folder, 0), WHOLE_MODE)?,
-        Packing::Tar => return archive::unpack(inflated(bytes)?, folder),
+        Packing::Tar | Packing::RootTar => return archive::unpack(inflated(bytes)?, folder, asset.packing),
     };
     let mut index = Index::default();
     index.files.insert(0, stored);

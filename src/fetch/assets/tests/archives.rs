@@ -55,6 +55,17 @@ async fn members_keep_their_kinds_and_lose_their_setuid_bits() {
 }
 
 #[tokio::test]
+async fn a_root_file_system_may_link_anywhere_but_holds_nothing_beneath_a_link() {
+    let bench = Bench::new();
+    let fetch = async |archive: &[u8]| bench.fetch(&asset(archive, Packing::RootTar, &[&serving(archive)])).await;
+    let root = [raw(Symlink, "run", "/var/run"), raw(Char, "null", "")].concat();
+    assert!(fetch(&root).await.unwrap().members.keys().eq(["run"]));
+
+    let through = [root, raw(Regular, "run/file", "text")].concat();
+    assert_eq!(fetch(&through).await.unwrap_err().code, Code::ArchiveInvalid);
+}
+
+#[tokio::test]
 async fn an_image_is_gunzipped_only_if_it_is_gzip() {
     for (served, kept) in
         [(gzip(&noise(1)), noise(1)), (noise(1), noise(1)), (vec![0x1f], vec![0x1f]), (vec![], vec![])]
@@ -98,7 +109,7 @@ async fn unsafe_and_damaged_archives_leave_nothing() {
         (raw(Fifo, "pipe", ""), "not a file"),
         (raw(Regular, "a\nb", ""), "control character"),
         (raw(GNULongName, "././@LongLink", &"a".repeat(1 << 20)), "header is too long"),
-        (raw(Directory, "a", "").repeat(10_001), "more than 10000 members"),
+        (raw(Directory, "a", "").repeat(30_001), "more than 30000 members"),
         (huge.as_bytes().to_vec(), "limit of 8 GiB"),
         (raw(Regular, "a", "content")[..515].to_vec(), "cut short"),
         (gzip(&tar(&[("a", &noise(1))]))[..5000].to_vec(), "cannot be unpacked"),

@@ -24,7 +24,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<Vec<String>> {
 
     let root = format!("{HOME}/rootfs");
     let unpack = Unpack {
-        asset: plan.add(assets::download(ROOT_HASH, [ROOT_URL], Packing::Tar)?).id(),
+        asset: plan.add(assets::download(ROOT_HASH, [ROOT_URL], Packing::RootTar)?).id(),
         include: vec!["**/*".into()],
         exclude: Vec::new(),
         into: (&root).into(),
