@@ -136,7 +136,7 @@ fn bad_input_is_refused_with_its_code_and_place() {
         (
             |worker| worker.edit(NODE_CONFIG, |config| config["FileAssets"][0]["path"] = "/etc/../x".into()),
             "config-invalid",
-            "/etc/../x",
+            "FileAssets[0]",
         ),
     ];
     for (spoil, code, place) in cases {

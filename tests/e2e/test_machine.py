@@ -46,7 +46,7 @@ def vm(cluster):
 
 
 def install_tools(worker):
-    bed.testbed("cp", worker.node.name, bed.testbed("debs", TOOLS).strip(), "/srv/debs")
+    bed.testbed("cp", worker.node.name, bed.debs(TOOLS), "/srv/debs")
     worker.node.run("apt-get install --yes --allow-downgrades --no-install-recommends /srv/debs/*/*.deb")
 
 

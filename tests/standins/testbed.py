@@ -19,6 +19,7 @@ DIST = Path(os.environ.get("NODEUPD_DIST", REPOSITORY / "target/dist")).resolve(
 # Nodes route the whole pod range to the lab, and no node's pods are numbered this low.
 STAND_IN_NETWORK = "10.78.4.0/22"
 CLONE_NEWNET = 0x40000000
+_HOST_NETWORK = os.open("/proc/self/ns/net", os.O_RDONLY)
 
 
 class CommandError(Exception):
@@ -31,6 +32,14 @@ def testbed(*arguments: str) -> str:
     if done.returncode:
         raise CommandError(f"testbed {' '.join(arguments)}: {done.stdout}{done.stderr}")
     return done.stdout
+
+
+def debs(packages: str) -> str:
+    """A folder with these Debian packages, downloaded through the host's network even from inside the lab."""
+    command = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{_HOST_NETWORK}", str(TESTBED), "debs", packages]
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.strip()
 
 
 def _enter_network(descriptor: int) -> None:
