@@ -135,7 +135,7 @@ fn leads_outside(archive: &[u8]) -> bool {
     let root = TempDir::new().unwrap();
     let (staging, into) = (root.path().join("staging"), root.path().canonicalize().unwrap().join("1/2/3/4/5/6/into"));
     fs::create_dir(&staging).unwrap();
-    let Ok(index) = archive::unpack(archive, &staging) else { return false };
+    let Ok(index) = archive::unpack(archive, &staging, Packing::Tar) else { return false };
     let members = Entry { folder: staging, index }.cached().members;
     for (name, member) in &members {
         let place = into.join(name);
