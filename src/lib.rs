@@ -24,3 +24,4 @@ pub mod secret;
 pub mod settings;
 pub mod source;
 pub mod state;
+pub mod userdata;

@@ -1,6 +1,7 @@
 //! The daemon: it runs a pass through the phases, and then waits for a reason to run another.
 
 pub mod control;
+pub mod drift;
 mod lead;
 pub mod node;
 pub mod pass;

@@ -1,5 +1,6 @@
 //! The parts of a node that do not depend on the format that describes it.
 
+pub mod admission;
 pub mod azure_disks;
 pub mod command;
 pub mod containerd;
@@ -7,9 +8,12 @@ pub mod distribution;
 pub mod env;
 pub mod firewall;
 pub mod health;
+pub mod join;
 pub mod kernel;
 pub mod kubeconfig;
+pub mod labels;
 pub mod pod;
+pub mod programs;
 #[cfg(test)]
 pub mod testing;
 pub mod unit;

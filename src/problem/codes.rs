@@ -85,6 +85,30 @@ codes! {
     ImageFailed = "image-failed": "Check the image's name, and that the node can reach its registry.",
     CommandFailed = "command-failed": "The message has the end of the command's output.",
     Unhealthy = "unhealthy": "`journalctl --unit` with the unit's name shows why.",
+    DiskFailed = "disk-failed": "Check the instance's local disks, and that mdadm and xfsprogs are installed.",
+
+    // Change on a running node
+    ChangeHeld = "change-held": "Drain the node if need be, then run `nodeupd apply --allow-disruption`. Or replace the instance.",
+    ChangePending = "change-pending": "`nodeupd plan` shows the change, and `nodeupd apply` makes it now.",
+    Paused = "paused": "Run `nodeupd resume`.",
+    RolledBack = "rolled-back": "The node runs on an earlier revision. Correct the config, or run `nodeupd apply` to try it again.",
+    RollbackFailed = "rollback-failed": "The node is between two revisions, and nodeupd keeps trying. Check the cause named.",
+    RollbackImpossible = "rollback-impossible": "Going back would not be safe, or there is nothing to go back to. Correct the config, or replace the instance.",
+    DriftFound = "drift-found": "Something else changed what nodeupd manages. `nodeupd apply` puts it back.",
+    DriftContested = "drift-contested": "Another program keeps changing this. Stop it, or put its change in the config.",
+    CertificateExpiring = "certificate-expiring": "The node cannot renew this certificate itself. Replace the instance before it expires.",
+
+    // Joining with a token
+    ApiServerUnreachable = "api-server-unreachable": "Check DNS, routes, firewalls and the proxy between the node and the API server.",
+    ApiServerUntrusted = "api-server-untrusted": "The API server's certificate is not from the configured CA, or not for this name. Correct the CA or the address.",
+    TokenRejected = "token-rejected": "The bootstrap token has expired or was deleted. Put a new one in the config.",
+    LabelForbidden = "label-forbidden": "A kubelet may not give itself this label. Remove it, or have a controller set it.",
+    NotRegistered = "not-registered": "Check that the node's certificate request is approved. `journalctl --unit kubelet` shows more.",
+
+    // Generating user data
+    UserDataTooLarge = "user-data-too-large": "Compress it with --gzip, or move long commands into a script that the node downloads.",
+    BootstrapApiFailed = "bootstrap-api-failed": "Check the endpoint, the bearer token and the cluster's details.",
+    BootstrapReplyInvalid = "bootstrap-reply-invalid": "The endpoint may not be the node bootstrapping API, or may be of another version.",
 }
 
 impl Code {

@@ -1,6 +1,7 @@
 //! What nodeupd says of a node, to people and to programs.
 
 pub mod board;
+pub mod certificates;
 pub mod changes;
 pub mod status;
 pub mod style;

@@ -1,6 +1,9 @@
 //! The formats that describe a node. Each keeps its wire types to itself.
 
+pub mod aks;
+pub mod eks;
 pub mod kops;
+pub mod native;
 
 use std::sync::Arc;
 

@@ -2,6 +2,8 @@
 
 mod credentials;
 mod ec2;
+pub mod eks;
+pub mod eks_token;
 mod endpoint;
 mod facts;
 mod identity;

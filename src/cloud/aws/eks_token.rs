@@ -1,0 +1,1 @@
+//! The token with which a node proves itself to EKS.

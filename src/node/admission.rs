@@ -1,0 +1,1 @@
+//! Whether the cluster has let the node in.

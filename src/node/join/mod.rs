@@ -1,0 +1,1 @@
+//! Joining a cluster with a bootstrap token.

@@ -1,0 +1,1 @@
+//! The programs that a stock image lacks.

@@ -1,0 +1,1 @@
+//! When the node's certificates expire.

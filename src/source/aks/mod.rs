@@ -1,0 +1,1 @@
+//! The AKS node config, as aks-node-controller reads it.

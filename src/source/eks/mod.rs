@@ -1,0 +1,1 @@
+//! EKS' NodeConfig, as nodeadm reads it.

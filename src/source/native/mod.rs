@@ -1,0 +1,1 @@
+//! nodeupd's own TOML: a whole node, or additions to another source.

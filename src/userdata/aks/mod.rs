@@ -1,0 +1,1 @@
+//! AKS provisioning data from Karpenter's objects.

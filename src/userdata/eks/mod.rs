@@ -1,0 +1,1 @@
+//! AL2023 user data from an eksctl ClusterConfig.
