@@ -8,7 +8,7 @@ use super::terminal::Terminal;
 use super::{logging, process};
 use crate::daemon::control::{Connection, Request};
 use crate::daemon::node::Node;
-use crate::daemon::pass::{Cause, Report};
+use crate::daemon::pass::Report;
 use crate::daemon::schedule::{self, Urgency};
 use crate::problem::Result;
 use crate::report::board::Board;
@@ -48,9 +48,10 @@ pub fn run(source: Option<&str>, mut retries: Option<u64>) -> Result<Report> {
 }
 
 async fn one_pass(source: Option<String>) -> Result<Report> {
+    let request = Request { source, ..Request::default() };
     let mut terminal = Terminal::default();
     if let Some(daemon) = Connection::open().await? {
-        return daemon.ask(&Request::Apply { source }, |update| terminal.show(update)).await;
+        return daemon.ask(&request, |update| terminal.show(update)).await;
     }
     let _lock = Lock::take()?;
     let board = Board::new(false, |_| {});
@@ -64,7 +65,7 @@ async fn one_pass(source: Option<String>) -> Result<Report> {
         }
     };
     let report = tokio::select! {
-        (report, _) = node.pass(Cause::Operator { source }) => report,
+        (report, _) = node.pass(request.cause()) => report,
         never = follow => never,
         never = board.clone().keep_published() => match never {},
     };

@@ -2,12 +2,17 @@
 
 mod apply;
 mod check;
+mod disks;
+mod eks_token;
 mod logging;
+mod nodeadm;
 mod nodeup;
 mod plan;
 mod process;
+mod schema;
 mod status;
 mod terminal;
+mod userdata;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -41,8 +46,18 @@ enum Command {
     Plan(plan::Arguments),
     /// Run one pass through the phases, in the daemon if it is running
     Apply(apply::Arguments),
-    /// Validate a kops boot config, a kops node config or a settings file, offline
+    /// Validate a kops config, an EKS NodeConfig, an AKS node config or nodeupd's TOML, offline
     Check(check::Arguments),
+    /// Print the JSON Schema of nodeupd's TOML
+    Schema(schema::Arguments),
+    /// Generate user data for EKS or AKS
+    Userdata(Box<userdata::Arguments>),
+    /// Print this node's token for an EKS cluster, as kubelet's exec plugin
+    #[command(hide = true)]
+    EksToken(eks_token::Arguments),
+    /// Set up the instance's local disks, as an EKS NodeConfig asks
+    #[command(hide = true)]
+    LocalDisks(disks::Arguments),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -55,10 +70,10 @@ enum Output {
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     process::use_built_in_name_services();
     let program = arguments.first().and_then(|path| Path::new(path).file_name());
-    let result = if program.is_some_and(|name| name == "nodeup") {
-        nodeup::main(arguments.into_iter().skip(1))
-    } else {
-        run(Arguments::parse_from(arguments).command)
+    let result = match program.and_then(|name| name.to_str()) {
+        Some("nodeup") => nodeup::main(arguments.into_iter().skip(1)),
+        Some("nodeadm") => nodeadm::main(arguments.into_iter().skip(1)),
+        _ => run(Arguments::parse_from(arguments).command),
     };
     result.unwrap_or_else(|problem| {
         print_findings(&[Finding::error(problem)]);
@@ -77,6 +92,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Plan(arguments) => plan::main(&arguments),
         Command::Apply(arguments) => apply::main(&arguments),
         Command::Check(arguments) => check::main(&arguments),
+        Command::Schema(arguments) => schema::main(&arguments),
+        Command::Userdata(arguments) => userdata::main(&arguments),
+        Command::EksToken(arguments) => eks_token::main(&arguments),
+        Command::LocalDisks(arguments) => disks::main(&arguments),
     }
 }
 

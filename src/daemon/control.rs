@@ -10,18 +10,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
+pub use super::cause::Request;
 use super::pass::Report;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::report::board::{Board, Update};
 use crate::state::paths;
 
 const MAX_REQUEST: u64 = 64 * 1024;
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "kebab-case")]
-pub enum Request {
-    Apply { source: Option<String> },
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

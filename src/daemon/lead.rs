@@ -40,10 +40,7 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     let saved = state::load_or_set_aside::<Saved>(Path::new(paths::FETCHED), &mut pass.node.lasting);
     let mut saved = pass.or_halt(saved)?.map(|saved| saved.kops);
     let settings_read = Settings::load().map(|settings| pass.node.use_settings(settings));
-    let source = match &pass.cause {
-        Cause::Operator { source: Some(source) } => source.clone(),
-        _ => source(&pass.node.settings, &pass.node.phases),
-    };
+    let source = pass.cause.named_source().cloned().unwrap_or_else(|| source(&pass.node.settings, &pass.node.phases));
     let key = pass.key(&(env!("CARGO_PKG_VERSION"), &source, &pass.node.settings.kops));
     let boot = match settings_read {
         Ok(()) => read_boot(pass, &source, saved.as_ref(), key).await,

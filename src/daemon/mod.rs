@@ -1,5 +1,6 @@
 //! The daemon: it runs a pass through the phases, and then waits for a reason to run another.
 
+pub mod cause;
 pub mod control;
 pub mod drift;
 mod lead;
@@ -75,7 +76,7 @@ async fn serve(hangup: Signal) -> Result<()> {
 
     let (mut cause, mut failing_since) = (Cause::Start, None);
     loop {
-        if matches!(cause, Cause::Changed | Cause::Lifecycle | Cause::Operator { .. }) {
+        if matches!(cause, Cause::Changed | Cause::Lifecycle | Cause::Operator(_)) {
             failing_since = None;
         }
         waker.pass_begins();

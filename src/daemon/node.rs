@@ -33,6 +33,7 @@ pub struct Node {
     pub(super) hook_tried: Option<(Digest, Instant)>,
     /// Warnings that stay for as long as the process.
     pub(super) lasting: Vec<Problem>,
+    pub(super) drift: super::drift::Memory,
     /// What the current or last pass has read.
     pub(super) inputs: watch::Sender<Inputs>,
 }
@@ -51,6 +52,7 @@ impl Node {
             instance_confirmed: false,
             hook_tried: None,
             lasting: Vec::new(),
+            drift: super::drift::Memory::default(),
             inputs: watch::Sender::default(),
         })
     }

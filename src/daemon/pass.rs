@@ -1,11 +1,13 @@
 //! One pass through the phases, and the state that it leaves the node in.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
+pub use super::cause::Cause;
 use super::lead;
 use super::node::Node;
 use super::phases::{apply, fetch, hook, seed, warm_pool};
@@ -13,47 +15,13 @@ use super::schedule::Urgency;
 use crate::cloud::aws::LifecycleState;
 use crate::digest::{Digest, Hasher};
 use crate::fetch::store::Location;
-use crate::plan::Id;
+use crate::plan::{Id, Plan};
 use crate::problem::{Code, Result};
 use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
 use crate::settings;
 use crate::source::kops;
 use crate::state::phases::{Finished, Phase, Summary};
 use crate::state::{self, paths};
-
-/// Why a pass runs.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Cause {
-    Start,
-    /// A watched file changed.
-    Changed,
-    Poll,
-    /// Fetching or applying failed, so the source may have been corrected.
-    Retry,
-    /// Only a later phase has yet to succeed.
-    Resume,
-    Lifecycle,
-    /// SIGHUP or `nodeupd apply`: look at every source, and at the machine, whatever the keys say.
-    Operator {
-        source: Option<String>,
-    },
-}
-
-impl Cause {
-    /// The cause of a pass that replaces an unfinished one, and so must do its work too.
-    pub fn overtaken_by(self, news: Self) -> Self {
-        match (self, news) {
-            (_, news @ Self::Operator { source: Some(_) }) => news,
-            (old @ Self::Operator { .. }, _) => old,
-            _ => Self::Operator { source: None },
-        }
-    }
-
-    /// Whether remote sources may have changed, as far as this cause tells.
-    pub fn suggests_remote_change(&self) -> bool {
-        matches!(self, Self::Poll | Self::Retry | Self::Operator { .. })
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -81,12 +49,14 @@ pub struct Inputs {
     pub files: Vec<PathBuf>,
     /// The lifecycle state, where there is one to poll.
     pub lifecycle: Option<Option<LifecycleState>>,
+    /// The plan that the machine has been brought in line with.
+    pub managed: Option<Arc<Plan>>,
 }
 
 impl Default for Inputs {
     fn default() -> Self {
         let files = [settings::MAIN_FILE, settings::DROP_INS, kops::boot::default_location()].map(PathBuf::from).into();
-        Self { files, lifecycle: None }
+        Self { files, lifecycle: None, managed: None }
     }
 }
 

@@ -80,11 +80,11 @@ impl Waker {
         };
         let lifecycle_changed = inputs.lifecycle.as_ref().map(|known| lifecycle_change(&self.aws, known));
         tokio::select! {
-            Some(Job { request: Request::Apply { source }, done }) = self.jobs.recv() => {
+            Some(Job { request, done }) = self.jobs.recv() => {
                 self.askers.push(done);
-                Cause::Operator { source }
+                request.cause()
             }
-            _ = self.hangup.recv() => Cause::Operator { source: None },
+            _ = self.hangup.recv() => Request::default().cause(),
             () = file_changed => {
                 self.missed = true;
                 sleep(SETTLE).await;

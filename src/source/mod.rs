@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::kops::snapshot::Planned;
 use crate::cloud::aws::Aws;
 use crate::cloud::{self, Cloud, Provider};
 use crate::fetch::http::Http;

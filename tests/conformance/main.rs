@@ -1,6 +1,9 @@
 //! Compares nodeupd's plans with what the programs that it replaces decided, one test for each recorded case.
 
+mod aks;
 mod diff;
+mod eks;
+mod eksctl;
 mod formats;
 mod kops;
 mod shell;
@@ -10,10 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
-use libtest_mimic::{Arguments, Trial};
-
-/// Sources that nodeupd cannot plan from. Their cases are listed as ignored, and fail if they are run.
-const UNSUPPORTED: [&str; 3] = ["eks", "eksctl", "aks/requests"];
+use libtest_mimic::Arguments;
 
 fn main() -> ExitCode {
     if let Some(status) = stubs::run_if_called() {
@@ -28,12 +28,9 @@ fn main() -> ExitCode {
         );
     }
     let mut trials = kops::trials(&cases(&root.join("kops")));
-    for source in UNSUPPORTED {
-        trials.extend(cases(&root.join(source)).iter().map(|case| {
-            let refuse = move || Err(format!("nodeupd has no source for {source}").into());
-            Trial::test(format!("{source}/{}", name(case)), refuse).with_ignored_flag(true)
-        }));
-    }
+    trials.extend(eks::trials(&cases(&root.join("eks"))));
+    trials.extend(eksctl::trials(&cases(&root.join("eksctl"))));
+    trials.extend(aks::trials(&root.join("aks"), &cases(&root.join("aks/requests"))));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

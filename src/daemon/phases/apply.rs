@@ -35,6 +35,8 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<Option<Stri
     };
     if !must_look && pass.resume(Phase::Apply, key) {
         pass.standing = healthy;
+        pass.node.inputs.send_modify(|inputs| inputs.managed = Some(planned.plan.clone().into()));
+        crate::daemon::drift::look(pass, &planned, true).await?;
         return Ok(planned.hook_group);
     }
 
@@ -54,6 +56,7 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<Option<Stri
         pass.node.phases.applied_hash = Some(snapshot.config_hash());
         let summary = Summary::done(text::changes(outcome.changed.len())).warning(outcome.warnings);
         pass.finish(running, key, summary)?;
+        pass.node.inputs.send_modify(|inputs| inputs.managed = Some(planned.plan.clone().into()));
         return Ok(planned.hook_group);
     }
 
@@ -72,19 +75,19 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<Option<Stri
     Err(halt)
 }
 
-async fn carry_out(pass: &Pass<'_>, planned: &Planned) -> Outcome {
+pub async fn carry_out(pass: &Pass<'_>, planned: &Planned) -> Outcome {
     let node = &pass.node;
     let cloud = node.clients.cloud(planned.boot.cloud_provider, &node.settings);
     let services = Services { boot: &planned.boot, cloud, aws: &node.clients.aws };
     node.engine.apply(&planned.plan, &services, &node.board.progress()).await
 }
 
-fn findings(outcome: Outcome) -> impl Iterator<Item = Finding> {
+pub fn findings(outcome: Outcome) -> impl Iterator<Item = Finding> {
     let errors = outcome.errors.into_iter().map(|(resource, problem)| Finding { resource, ..Finding::error(problem) });
     errors.chain(outcome.warnings.into_iter().map(Finding::warning))
 }
 
-fn note_changes(pass: &mut Pass<'_>, outcome: &Outcome) -> Result<(), Halt> {
+pub fn note_changes(pass: &mut Pass<'_>, outcome: &Outcome) -> Result<(), Halt> {
     if outcome.changed.is_empty() || outcome.untouched {
         return Ok(());
     }

@@ -63,7 +63,7 @@ async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Snapshot, Halt> {
         (Ok(_), Some(problem)) => Err(problem),
         (Err(problem), _) => Err(problem.clone()),
     };
-    let chosen_now = matches!(pass.cause, Cause::Operator { source: Some(_) });
+    let chosen_now = pass.cause.named_source().is_some();
     match (loaded, saved) {
         (Ok(loaded), saved) => keep(pass, running, key, loaded, saved.as_ref()),
         (Err(problem), Some(saved)) if problem.code.is_outage() && same_boot(&saved) && !chosen_now => {
@@ -113,7 +113,7 @@ fn keep(
     if is_new {
         pass.or_halt(state::save(Path::new(paths::FETCHED), &record))?;
     }
-    if let Cause::Operator { source: Some(location) } = &pass.cause {
+    if let Some(location) = pass.cause.named_source() {
         let chosen = ChosenSource { location: location.clone(), in_place_of: pass.node.settings.kops.conf.clone() };
         pass.node.phases.chosen_source = Some(chosen);
     }

@@ -1,0 +1,9 @@
+//! The cases under `eksctl`.
+
+use std::path::PathBuf;
+
+use libtest_mimic::Trial;
+
+pub fn trials(_: &[PathBuf]) -> Vec<Trial> {
+    Vec::new()
+}
