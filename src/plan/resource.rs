@@ -28,7 +28,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub(super) fn new(spec: Spec) -> Self {
+    pub fn new(spec: Spec) -> Self {
         let (needs, restarts, only_before) = Default::default();
         Self { id: spec.id(), spec, needs, restarts, only_before, disruption: None, extra: false }
     }
