@@ -11,6 +11,7 @@ use crate::fetch::retry::{self, Reply, Verdict};
 use crate::problem::{Code, Problem, Result};
 
 pub const LIFECYCLE_PATH: &str = "/latest/meta-data/autoscaling/target-lifecycle-state";
+const GROUP_TAG_PATH: &str = "/latest/meta-data/tags/instance/aws:autoscaling:groupName";
 
 /// The target lifecycle state, such as `InService` or `Warmed:Stopped`. AWS adds to the list, so it is kept as text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +73,45 @@ struct Hook {
     name: String,
 }
 
+#[derive(Deserialize)]
+struct DescribedInstances {
+    #[serde(rename = "DescribeAutoScalingInstancesResult")]
+    result: InstancesResult,
+}
+
+#[derive(Deserialize)]
+struct InstancesResult {
+    #[serde(rename = "AutoScalingInstances", default)]
+    instances: Memberships,
+}
+
+#[derive(Default, Deserialize)]
+struct Memberships {
+    #[serde(default)]
+    member: Vec<Membership>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Membership {
+    instance_id: String,
+    auto_scaling_group_name: String,
+}
+
 impl Aws {
+    /// This instance's group. Needs `autoscaling:DescribeAutoScalingInstances`, unless the metadata shows tags.
+    pub async fn auto_scaling_group(&self) -> Result<Option<String>> {
+        let imds = self.imds()?;
+        if let Some(group) = imds.text(GROUP_TAG_PATH).await?.filter(|group| !group.trim().is_empty()) {
+            return Ok(Some(group.trim().to_owned()));
+        }
+        let id = imds.word(facts::ID).await?;
+        let described: DescribedInstances =
+            self.ask(&AUTO_SCALING, "DescribeAutoScalingInstances", &[("InstanceIds.member.1", &id)]).await?;
+        let own = described.result.instances.member.into_iter().find(|member| member.instance_id == id);
+        Ok(own.map(|member| member.auto_scaling_group_name))
+    }
+
     /// `None` outside an Auto Scaling group.
     pub async fn lifecycle_state(&self) -> Result<Option<LifecycleState>> {
         let imds = self.imds()?;
