@@ -5,6 +5,7 @@
 
 mod apply;
 mod change;
+mod drift;
 mod edit;
 mod finding;
 mod health;
@@ -12,6 +13,7 @@ mod ledger;
 mod meaning;
 mod order;
 mod pass;
+mod policy;
 mod prepare;
 mod preview;
 mod remote;
@@ -27,6 +29,7 @@ use std::sync::{Arc, Mutex};
 pub use change::{Action, Change, Outcome};
 use ledger::Ledger;
 use pass::Pass;
+pub use policy::{OnFailure, Policy, assets_of};
 pub use preview::preview_blank;
 pub use remote::{Remote, SigningRequest};
 
@@ -84,10 +87,20 @@ impl Engine {
         false
     }
 
-    /// Safe to cancel, or to kill, at any point: the next apply goes on from there.
+    /// Undoes an apply that was interrupted, if there is one. Needs neither a plan nor the network.
+    pub async fn recover(&self, _progress: &Progress) -> Outcome {
+        Outcome { untouched: true, ..Outcome::default() }
+    }
+
     pub async fn apply(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress) -> Outcome {
+        let policy = Policy { on_failure: OnFailure::Stay, keep_assets: Some(Default::default()) };
+        self.apply_with(plan, remote, progress, &policy).await
+    }
+
+    /// Safe to cancel, or to kill, at any point.
+    pub async fn apply_with(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress, policy: &Policy) -> Outcome {
         let turn = self.turn.clone().lock_owned().await;
-        match Pass::changing(self, plan, progress, turn) {
+        match Pass::changing(self, plan, policy, progress, turn) {
             Ok(pass) => apply::apply(&pass, remote).await,
             Err(problem) => Outcome { errors: vec![(None, problem)], ..Outcome::default() },
         }

@@ -9,7 +9,7 @@ use super::finding::{Finding, Weight};
 use super::ledger::{Ledger, Tracked};
 use super::resources::assets::Assets;
 use super::resources::units::Due;
-use super::{Engine, Outcome, order};
+use super::{Engine, Outcome, Policy, order};
 use crate::host::selinux;
 use crate::host::systemd::Systemd;
 use crate::pki::Credential;
@@ -35,6 +35,7 @@ pub struct Pass {
     /// The plan's, followed by the restarts and commands that are called for although the plan does not name them.
     pub resources: Vec<Arc<Resource>>,
     pub checks: Vec<Check>,
+    pub policy: Policy,
     pub progress: Progress,
     pub systemd: Systemd,
     pub ledger: Mutex<Ledger>,
@@ -59,11 +60,17 @@ impl Pass {
         Ok(Arc::new(Self::new(engine, plan, Ledger::read(&engine.state_dir)?.0)))
     }
 
-    pub fn changing(engine: &Engine, plan: &Plan, progress: &Progress, turn: OwnedMutexGuard<()>) -> Result<Arc<Self>> {
+    pub fn changing(
+        engine: &Engine,
+        plan: &Plan,
+        policy: &Policy,
+        progress: &Progress,
+        turn: OwnedMutexGuard<()>,
+    ) -> Result<Arc<Self>> {
         let (ledger, damage) = Ledger::open(&engine.state_dir)?;
         let pass = Self::new(engine, plan, ledger);
         pass.outcome.held().warnings.extend(damage);
-        Ok(Arc::new(Self { progress: progress.clone(), _turn: Some(turn), ..pass }))
+        Ok(Arc::new(Self { policy: policy.clone(), progress: progress.clone(), _turn: Some(turn), ..pass }))
     }
 
     fn new(engine: &Engine, plan: &Plan, ledger: Ledger) -> Self {
@@ -74,6 +81,7 @@ impl Pass {
             engine: engine.clone(),
             resources: resources.map(Arc::new).collect(),
             checks: plan.checks().to_vec(),
+            policy: Policy::default(),
             progress: Progress::default(),
             systemd: Systemd::default(),
             assets: Assets::new(plan),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::change::diff;
+use super::change::{diff, irreversible};
 use super::edit::What;
 use super::finding::{Finding, Weight};
 use super::ledger::Tracked;
@@ -66,6 +66,7 @@ fn change(resource: &Resource, finding: &Finding, diff: Option<String>) -> Chang
         diff,
         restarts: if matters { resource.restarts.clone() } else { BTreeSet::new() },
         disruption: resource.disruption.clone().filter(|_| matters),
+        irreversible: irreversible(&resource.id, finding.action).map(str::to_owned),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::engine::Action;
 use crate::engine::finding::Finding;
 use crate::engine::ledger::{Origin, Tracked};
 use crate::engine::pass::{Guarded, Pass};
-use crate::fetch::assets::{Cached, Member};
+use crate::fetch::assets::{AssetKey, Cached, Member};
 use crate::host::files::{self, Stamp};
 use crate::plan::{Asset, Id, MemberPattern, Plan, Spec};
 use crate::problem::{Code, Problem, Result};
@@ -78,12 +78,11 @@ pub async fn obtain(pass: &Pass, id: &Id) -> Result<Cached> {
     cell.get_or_init(|| pass.tracked(id, format!("the download of {}", asset.name), work)).await.clone()
 }
 
-/// Empties the cache of what the plan does not name, once a newer asset has proved itself. Blocks.
+/// Empties the cache of what neither the plan nor the policy names. Blocks.
 pub fn drop_unused(pass: &Pass) -> Result<()> {
-    if !pass.assets.any_obtained() {
-        return Ok(());
-    }
-    pass.engine.cache.retain(&pass.assets.planned.values().map(|(asset, _)| asset).collect::<Vec<_>>())
+    let Some(kept) = &pass.policy.keep_assets else { return Ok(()) };
+    let planned = pass.assets.planned.values().map(|(asset, _)| AssetKey::of(asset));
+    pass.engine.cache.retain(planned.chain(kept.iter().cloned()))
 }
 
 /// The path and digest of the whole asset, or of the one regular file in it that matches.

@@ -39,7 +39,7 @@ pub fn name(asset: &Asset) -> String {
 pub fn is_ours(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let parts: Vec<_> = name.split('-').collect();
-    matches!(parts.as_slice(), ["sha256" | "sha1", sum, "plain" | "gunzip" | "tar"] if hex::decode(sum).is_ok())
+    matches!(parts.as_slice(), ["sha256" | "sha1", sum, "plain" | "gunzip" | "tar" | "root"] if hex::decode(sum).is_ok())
 }
 
 pub fn is_plain(folder: &Path) -> bool {

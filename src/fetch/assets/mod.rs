@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +44,17 @@ pub struct Cache {
     http: Http,
     quarantine: Quarantine,
     slots: Arc<Semaphore>,
+}
+
+/// Names an entry. It holds no URL, and so no login.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AssetKey(String);
+
+impl AssetKey {
+    pub fn of(asset: &Asset) -> Self {
+        Self(entry::name(asset))
+    }
 }
 
 /// A verified asset.
@@ -124,8 +136,8 @@ impl Cache {
     }
 
     /// Removes every other entry, and what interrupted downloads left that cannot be resumed. Blocks.
-    pub fn retain(&self, assets: &[&Asset]) -> Result<()> {
-        let wanted: BTreeSet<_> = assets.iter().map(|asset| self.folder(asset)).collect();
+    pub fn retain(&self, keys: impl IntoIterator<Item = AssetKey>) -> Result<()> {
+        let wanted: BTreeSet<_> = keys.into_iter().map(|key| self.dir.join(key.0)).collect();
         for path in self.folders()? {
             let folder = staging::entry_of(&path);
             let keep = wanted.contains(&folder);

@@ -110,7 +110,7 @@ async fn a_plain_file_resumes_in_a_later_run_unless_its_start_was_wrong() {
         let asset = asset(&noise(1), Packing::Plain, &[&failing_once(&start, 100_000, Fault::Cut)]);
         bench.fetch(&asset).await.unwrap_err();
         assert_eq!(bench.cache.lookup(&asset), None);
-        bench.cache.retain(&[&asset]).unwrap();
+        bench.cache.retain([crate::fetch::assets::AssetKey::of(&asset)]).unwrap();
         let mirror = serving(&noise(1));
         bench.gets(&noise(1), &[&mirror]).await;
         assert_eq!(range_starts(&mirror), expected);

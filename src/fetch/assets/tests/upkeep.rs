@@ -96,7 +96,7 @@ async fn retain_clears_other_entries_and_stale_staging_and_nothing_else() {
         fs::create_dir(&stale).unwrap();
         fs::write(stale.join("0"), "half").unwrap();
     }
-    bench.cache.retain(&[&asset]).unwrap();
+    bench.cache.retain([crate::fetch::assets::AssetKey::of(&asset)]).unwrap();
     assert_eq!(BTreeSet::from_iter(bench.listing()), BTreeSet::from([entry.to_owned(), foreign]));
     assert!(bench.cache.lookup(&asset).is_some());
 }

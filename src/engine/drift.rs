@@ -1,0 +1,1 @@
+//! Repair of what others have changed.
