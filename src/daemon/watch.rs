@@ -1,6 +1,6 @@
 //! Notices changes to local files, including files and folders that do not exist yet.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,16 @@ use inotify::{EventMask, EventOwned, EventStream, Inotify, WatchDescriptor, Watc
 pub struct Watcher {
     events: EventStream<Vec<u8>>,
     watches: BTreeSet<Watch>,
+    scope: Scope,
+}
+
+/// What counts as a change to a path.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    /// To what can be read there, which for a folder is its files.
+    Contents,
+    /// To the entry itself, its mode and owner included.
+    Entry,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -24,20 +34,36 @@ struct Watch {
 
 impl Watcher {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { events: Inotify::init()?.into_event_stream(vec![0; 4096])?, watches: BTreeSet::new() })
+        Self::with(Scope::Contents)
+    }
+
+    pub fn of_entries() -> io::Result<Self> {
+        Self::with(Scope::Entry)
+    }
+
+    fn with(scope: Scope) -> io::Result<Self> {
+        Ok(Self { events: Inotify::init()?.into_event_stream(vec![0; 4096])?, watches: BTreeSet::new(), scope })
     }
 
     /// Watches these paths and no others. True if a watch is new, and so may have missed a change.
     pub fn watch(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> bool {
-        let mut wanted = BTreeSet::new();
+        let mut folders = BTreeMap::<PathBuf, BTreeSet<Option<OsString>>>::new();
         for path in paths {
             // Both the way as written and the way that links lead, since either may be swapped.
             for path in [fs::canonicalize(&path).ok(), Some(path)].into_iter().flatten() {
-                wanted.extend(self.add(&path, None));
-                wanted.extend(
-                    path.ancestors().filter_map(|step| self.add(step.parent()?, Some(step.file_name()?.into()))),
-                );
+                for (folder, name) in path.ancestors().filter_map(|step| step.parent().zip(step.file_name())) {
+                    folders.entry(folder.to_owned()).or_default().insert(Some(name.to_owned()));
+                }
+                if self.scope == Scope::Contents {
+                    folders.entry(path).or_default().insert(None);
+                }
             }
+        }
+        let mut wanted = BTreeSet::new();
+        for (folder, names) in folders {
+            let Some(descriptor) = self.add(&folder) else { continue };
+            let watch = |name| Watch { descriptor: descriptor.clone(), folder: folder.clone(), name };
+            wanted.extend(names.into_iter().map(watch));
         }
         for old in &self.watches {
             if !wanted.iter().any(|watch| watch.descriptor == old.descriptor) {
@@ -50,11 +76,11 @@ impl Watcher {
     }
 
     /// Fails if there is no such folder, which the watch on its parent covers.
-    fn add(&self, folder: &Path, name: Option<OsString>) -> Option<Watch> {
-        let mask =
+    fn add(&self, folder: &Path) -> Option<WatchDescriptor> {
+        let mut mask =
             WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::CREATE | WatchMask::DELETE | WatchMask::ONLYDIR;
-        let descriptor = self.events.watches().add(folder, mask).ok()?;
-        Some(Watch { descriptor, folder: folder.to_owned(), name })
+        mask.set(WatchMask::ATTRIB, self.scope == Scope::Entry);
+        self.events.watches().add(folder, mask).ok()
     }
 
     /// Returns when something may have changed. Safe to cancel.
@@ -75,7 +101,7 @@ impl Watcher {
     }
 
     fn matters(&self, event: &EventOwned) -> bool {
-        if event.mask.contains(EventMask::Q_OVERFLOW) {
+        if event.mask.intersects(EventMask::Q_OVERFLOW | EventMask::UNMOUNT) {
             return true;
         }
         let Some(name) = &event.name else { return false };

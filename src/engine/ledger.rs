@@ -44,6 +44,8 @@ pub struct Boot {
     pub done: BTreeMap<Id, Done>,
     pub owed_restarts: BTreeSet<UnitName>,
     pub owes_reload: bool,
+    /// Sysctls that did not read back as they were set, so that reading them tells nothing.
+    pub inexact: BTreeSet<Id>,
     /// Installed files that a power cut could leave empty under a good stamp.
     pub unsynced: BTreeSet<PathBuf>,
 }

@@ -27,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use change::{Action, Change, Outcome};
+pub use drift::{Drift, Repair, Sighting};
 use ledger::Ledger;
 use pass::Pass;
 pub use policy::{OnFailure, Policy, assets_of};
@@ -93,7 +94,7 @@ impl Engine {
     }
 
     pub async fn apply(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress) -> Outcome {
-        let policy = Policy { on_failure: OnFailure::Stay, keep_assets: Some(Default::default()) };
+        let policy = Policy { on_failure: OnFailure::Stay, keep_assets: Some(Default::default()), repair: None };
         self.apply_with(plan, remote, progress, &policy).await
     }
 

@@ -57,7 +57,7 @@ pub struct Pass {
 impl Pass {
     /// For a preview, which never saves what it notes.
     pub fn looking(engine: &Engine, plan: &Plan) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self::new(engine, plan, Ledger::read(&engine.state_dir)?.0)))
+        Ok(Arc::new(Self::new(engine, plan, Policy::default(), Ledger::read(&engine.state_dir)?.0)))
     }
 
     pub fn changing(
@@ -68,20 +68,23 @@ impl Pass {
         turn: OwnedMutexGuard<()>,
     ) -> Result<Arc<Self>> {
         let (ledger, damage) = Ledger::open(&engine.state_dir)?;
-        let pass = Self::new(engine, plan, ledger);
+        let pass = Self::new(engine, plan, policy.clone(), ledger);
         pass.outcome.held().warnings.extend(damage);
-        Ok(Arc::new(Self { policy: policy.clone(), progress: progress.clone(), _turn: Some(turn), ..pass }))
+        Ok(Arc::new(Self { progress: progress.clone(), _turn: Some(turn), ..pass }))
     }
 
-    fn new(engine: &Engine, plan: &Plan, ledger: Ledger) -> Self {
+    fn new(engine: &Engine, plan: &Plan, policy: Policy, ledger: Ledger) -> Self {
         // A new boot alone is no reason to write.
         let ledger = ledger.in_boot(&engine.boot_id);
-        let resources = plan.resources().iter().cloned().chain(order::unplanned(plan, &ledger));
+        let mut resources: Vec<_> = plan.resources().iter().cloned().chain(order::unplanned(plan, &ledger)).collect();
+        if let Some(repair) = &policy.repair {
+            resources = repair.narrow(resources);
+        }
         Self {
             engine: engine.clone(),
-            resources: resources.map(Arc::new).collect(),
+            resources: resources.into_iter().map(Arc::new).collect(),
             checks: plan.checks().to_vec(),
-            policy: Policy::default(),
+            policy,
             progress: Progress::default(),
             systemd: Systemd::default(),
             assets: Assets::new(plan),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Repair;
 use crate::fetch::assets::AssetKey;
 use crate::plan::{Plan, Spec};
 
@@ -10,6 +11,8 @@ pub struct Policy {
     pub on_failure: OnFailure,
     /// What the cache keeps after a healthy apply, besides the plan's assets. With `None` it keeps everything.
     pub keep_assets: Option<BTreeSet<AssetKey>>,
+    /// Only puts back what has drifted from a plan that was applied before.
+    pub repair: Option<Repair>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -55,7 +55,8 @@ pub async fn observe(pass: &Arc<Pass>, resource: &Arc<Resource>) -> Result<Optio
     pass.blocking(move |pass| look(pass, &resource)).await
 }
 
-fn look(pass: &Pass, resource: &Resource) -> Result<Option<Finding>> {
+/// Blocks.
+pub fn look(pass: &Pass, resource: &Resource) -> Result<Option<Finding>> {
     let id = &resource.id;
     match &resource.spec {
         // An asset is fetched only for a resource that needs it, and a unit is asked of systemd.

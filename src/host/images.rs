@@ -1,8 +1,10 @@
-//! Puts images into containerd, through `ctr`.
+//! The images in containerd.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use super::probe;
@@ -35,4 +37,52 @@ pub async fn import(runtime: &ContainerRuntime, archive: &Path) -> Result<()> {
 
 pub async fn pull(runtime: &ContainerRuntime, reference: &str) -> Result<()> {
     images(runtime).args(["pull", reference]).run().await.map(drop)
+}
+
+pub async fn export(runtime: &ContainerRuntime, name: &str, archive: &Path) -> Result<()> {
+    images(runtime).arg("export").arg(archive).arg(name).run().await.map(drop)
+}
+
+/// kubelet's garbage collector passes over an image with this label.
+const PINNED: (&str, &str) = ("io.cri-containerd.pinned", "pinned");
+
+pub async fn pin(runtime: &ContainerRuntime, name: &str) -> Result<()> {
+    images(runtime).args(["label", name, &format!("{}={}", PINNED.0, PINNED.1)]).run().await.map(drop)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Absent,
+    Present,
+    Pinned,
+}
+
+#[derive(Message)]
+struct ListRequest {
+    #[prost(string, repeated, tag = "1")]
+    filters: Vec<String>,
+}
+
+#[derive(Message)]
+struct ListReply {
+    #[prost(message, repeated, tag = "1")]
+    images: Vec<Listed>,
+}
+
+#[derive(Message)]
+struct Listed {
+    #[prost(btree_map = "string, string", tag = "2")]
+    labels: BTreeMap<String, String>,
+}
+
+/// Asked on the socket, since starting `ctr` costs far more. `None` if containerd does not answer.
+pub async fn presence(runtime: &ContainerRuntime, name: &str) -> Option<Presence> {
+    const LIST: &str = "/containerd.services.images.v1.Images/List";
+    let request = ListRequest { filters: vec![format!("name=={name:?}")] }.encode_to_vec();
+    let reply = probe::call(&runtime.socket, LIST, Some(&runtime.namespace), &request, probe::LIMIT).await.ok()?;
+    Some(match ListReply::decode(reply.as_slice()).ok()?.images.first() {
+        None => Presence::Absent,
+        Some(image) if image.labels.get(PINNED.0).is_some_and(|value| value == PINNED.1) => Presence::Pinned,
+        Some(_) => Presence::Present,
+    })
 }

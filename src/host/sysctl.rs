@@ -46,13 +46,17 @@ fn value_at_boot(sysctl: &Sysctl, folders: &[impl AsRef<Path>]) -> String {
     texts.find_map(|text| parse(&text).remove(&relative_path(&sysctl.key))).unwrap_or_else(|| tidy(&sysctl.value))
 }
 
+pub fn is_pattern(key: &str) -> bool {
+    key.contains(['*', '?', '['])
+}
+
 fn paths(key: &str) -> Result<Vec<PathBuf>> {
     let relative = relative_path(key);
     if relative.split('/').any(|part| part == "..") {
         return Err(Problem::new(Code::KernelSettingFailed, "is not the name of a setting").at(key));
     }
     let path = format!("/proc/sys/{relative}");
-    if !relative.contains(['*', '?', '[']) {
+    if !is_pattern(key) {
         return Ok(vec![path.into()]);
     }
     Ok(glob::glob(&path).or_problem(Code::KernelSettingFailed, key)?.flatten().collect())
@@ -64,6 +68,11 @@ fn holds(path: &Path, value: &str) -> bool {
 
 pub fn wanted_value(sysctl: &Sysctl) -> String {
     value_at_boot(sysctl, &FOLDERS)
+}
+
+/// `None` for a pattern too.
+pub fn read(key: &str) -> Option<String> {
+    if is_pattern(key) { None } else { fs::read_to_string(paths(key).ok()?.first()?).ok() }
 }
 
 pub fn is_set(key: &str, value: &str) -> bool {

@@ -27,14 +27,16 @@ pub fn observe_module(pass: &Pass, id: &Id, module: &Module) -> Option<Finding> 
     (!pass.ledger.held().is_done(id, module)).then(|| Finding::new(Action::Load, ""))
 }
 
-/// A value is set once in a boot. Whoever changes it after that, such as a network plugin, has its reasons.
+/// A pattern is set once in a boot: the interfaces that appear after that are a network plugin's.
 pub fn observe_sysctl(pass: &Pass, id: &Id, sysctl: &Sysctl) -> Option<Finding> {
     let value = sysctl::wanted_value(sysctl);
-    if pass.ledger.held().is_done(id, &value) {
+    let mut ledger = pass.ledger.held();
+    if ledger.is_done(id, &value) && (sysctl::is_pattern(&sysctl.key) || ledger.boot.inexact.contains(id)) {
         return None;
     }
     if sysctl::is_set(&sysctl.key, &value) {
-        pass.ledger.held().set_done(id, &value, None);
+        ledger.set_done(id, &value, None);
+        ledger.boot.inexact.remove(id);
         return None;
     }
     Some(Finding::new(Action::Set, format!("to {value}")))
@@ -116,7 +118,13 @@ pub async fn apply(pass: &Arc<Pass>, resource: &Resource, remote: &dyn Remote) -
         Spec::Sysctl(planned) => {
             let (key, value) = (planned.key.clone(), sysctl::wanted_value(planned));
             let copy = value.clone();
-            return Ok(settled(pass, id, &value, pass.blocking(move |_| sysctl::set(&key, &copy)).await));
+            let result = pass.blocking(move |_| sysctl::set(&key, &copy)).await;
+            if sysctl::is_set(&planned.key, &value) {
+                pass.ledger.held().boot.inexact.remove(id);
+            } else {
+                pass.ledger.held().boot.inexact.insert(id.clone());
+            }
+            return Ok(settled(pass, id, &value, result));
         }
         Spec::Command(command) => return run(pass, id, command).await,
         Spec::Image(image) => return load(pass, id, image).await,

@@ -78,6 +78,7 @@ async fn job(pass: &Pass, id: &Id, unit: &Unit, state: &UnitState) -> Result<Opt
         due.changed_at.get(&unit.name).filter(|_| !due.reload).map(|changed| due.reloaded_at.max(*changed))
     };
     let is_fresh = started.zip(outdated_at).is_some_and(|(started, outdated)| started > outdated);
+    let is_fresh = is_fresh || pass.policy.repair.as_ref().is_some_and(|it| it.spares(pass, &unit.name, started));
     let has_run = done || (started.is_some() && !(unit.awaited && state.is_failed()));
     if is_open && has_run && state.job.is_empty() {
         // systemd forgets a unit that has ended, if nothing refers to it.
@@ -87,7 +88,7 @@ async fn job(pass: &Pass, id: &Id, unit: &Unit, state: &UnitState) -> Result<Opt
     Ok(choose(unit.activity, Situation { active, queued, stale: owed && !is_fresh, has_run }))
 }
 
-fn enablement_change(wanted: Enablement, found: FileState) -> Option<Action> {
+pub fn enablement_change(wanted: Enablement, found: FileState) -> Option<Action> {
     match (wanted, found) {
         (Enablement::Enabled, FileState::Disabled | FileState::Masked | FileState::Missing) => Some(Action::Enable),
         (Enablement::Disabled, FileState::Enabled) => Some(Action::Disable),

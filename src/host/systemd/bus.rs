@@ -41,6 +41,14 @@ impl Bus {
         self.call(MANAGER_PATH, MANAGER, method, body).await
     }
 
+    /// systemd sends signals only while some client has asked for them.
+    pub async fn subscribe(&self) -> zbus::Result<()> {
+        match self.manager("Subscribe", &()).await {
+            Err(error) if error_name(&error) == Some("AlreadySubscribed") => Ok(()),
+            result => result,
+        }
+    }
+
     /// `kind` is the last part of an interface's name, such as `Unit` or `Service`.
     pub async fn property<T>(&self, path: &str, kind: &str, name: &str) -> zbus::Result<T>
     where

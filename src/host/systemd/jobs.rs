@@ -10,7 +10,7 @@ use zbus::MessageStream;
 use zbus::wire::OwnedObjectPath;
 
 use super::Systemd;
-use super::bus::{MANAGER, MANAGER_PATH, error_name, problem};
+use super::bus::{MANAGER, MANAGER_PATH, problem};
 use crate::plan::UnitName;
 use crate::problem::{Code, Problem, Result};
 
@@ -98,10 +98,7 @@ impl Systemd {
     }
 
     async fn ended_jobs(&self) -> zbus::Result<MessageStream> {
-        match self.bus.manager("Subscribe", &()).await {
-            Err(error) if error_name(&error) != Some("AlreadySubscribed") => return Err(error),
-            Ok(()) | Err(_) => {}
-        }
+        self.bus.subscribe().await?;
         let rule = format!("type='signal',path='{MANAGER_PATH}',interface='{MANAGER}',member='JobRemoved'");
         // A full queue would stall the connection, and a boot ends hundreds of jobs at once.
         MessageStream::for_match_rule(rule.as_str(), &self.bus.connection().await?, NonZeroUsize::new(2048)).await

@@ -2,10 +2,12 @@
 
 mod bus;
 mod jobs;
+mod signals;
 mod state;
 
 use bus::{Bus, error_name, problem};
 pub use jobs::Job;
+pub use signals::follow;
 pub use state::{Process, UnitState, monotonic_now};
 
 use crate::plan::UnitName;
@@ -51,6 +53,13 @@ impl Systemd {
         Ok(systemd)
     }
 
+    /// Whether the machine is shutting down, or has been taken into rescue mode.
+    pub async fn is_stopping(&self) -> Result<bool> {
+        let state = self.bus.property::<String>(bus::MANAGER_PATH, "Manager", "SystemState").await;
+        let state = state.map_err(|error| problem(&error, "the state of the system"))?;
+        Ok(matches!(state.as_str(), "stopping" | "maintenance"))
+    }
+
     /// Returns once systemd has read its units again.
     pub async fn reload(&self) -> Result<()> {
         self.bus.manager("Reload", &()).await.map_err(|error| problem(&error, "reload systemd"))
@@ -67,7 +76,15 @@ impl Systemd {
 
     /// Links that are in the way, such as an alias of another unit, are replaced. Takes effect with the next reload.
     pub async fn enable(&self, unit: &UnitName) -> Result<()> {
-        let reply = self.bus.manager::<(bool, Edits)>("EnableUnitFiles", &(vec![unit.as_str()], false, true)).await;
+        let units = vec![unit.as_str()];
+        let enable = async || self.bus.manager::<(bool, Edits)>("EnableUnitFiles", &(&units, false, true)).await;
+        let mut reply = enable().await;
+        // A mask for this boot alone, which `file_state` counts as disabled.
+        if reply.as_ref().is_err_and(|error| error_name(error) == Some("UnitMasked"))
+            && self.bus.manager::<Edits>("UnmaskUnitFiles", &(&units, true)).await.is_ok()
+        {
+            reply = enable().await;
+        }
         reply.map(drop).map_err(|error| problem(&error, format_args!("enable {unit}")))
     }
 

@@ -37,6 +37,11 @@ impl UnitState {
         self.active == "failed"
     }
 
+    /// It has a job, or is on its way down.
+    pub fn is_changing(&self) -> bool {
+        !self.job.is_empty() || self.active == "deactivating"
+    }
+
     pub fn will_start(&self) -> bool {
         matches!(self.job.as_str(), "start" | "restart")
     }

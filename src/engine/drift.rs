@@ -1,1 +1,0 @@
-//! Repair of what others have changed.
