@@ -24,8 +24,7 @@ pub fn unplanned(plan: &Plan, ledger: &Ledger) -> Vec<Resource> {
 }
 
 fn bare(spec: Spec, needs: BTreeSet<Id>) -> Resource {
-    let (restarts, only_before) = Default::default();
-    Resource { id: spec.id(), spec, needs, restarts, only_before, disruption: None, extra: false }
+    Resource { needs, ..Resource::new(spec) }
 }
 
 type Test<'a> = &'a dyn Fn(&Resource) -> bool;

@@ -7,6 +7,7 @@ pub mod containerd;
 pub mod distribution;
 pub mod env;
 pub mod firewall;
+pub mod guards;
 pub mod health;
 pub mod join;
 pub mod kernel;

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use super::yaml;
 use crate::problem::Result;
 
+/// The usual folder of static pods.
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
 /// A pod in `kube-system` with one container of its own.
 #[derive(Clone, Default)]
 pub struct Pod {
@@ -84,11 +87,6 @@ impl Pod {
     pub fn mount(&mut self, name: impl Into<String>, path: impl Into<String>) -> &mut Mount {
         let (name, path) = (name.into(), path.into());
         self.mounts.push_mut(Mount { name, host_path: path.clone(), path, host_type: None, writable: false })
-    }
-
-    /// The paths of the host that the container reads but does not write.
-    pub fn read_only_paths(&self) -> impl Iterator<Item = &str> {
-        self.mounts.iter().filter(|mount| !mount.writable).map(|mount| mount.host_path.as_str())
     }
 
     pub fn critical(&mut self, priority: Priority) {

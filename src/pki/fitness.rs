@@ -61,7 +61,8 @@ fn judge(wanted: &Certificate, credential: &Credential, now: i64) -> Verdict<Fit
     let name = common_name(der).unwrap_or_default();
     let life = match &wanted.issuer {
         Issuer::Local(issuer) => {
-            signed_by(&certificate, &issuer.signer_certificate, &wanted.signer)?;
+            let signer = if issuer.is_self_signed() { &credential.certificate } else { &issuer.signer_certificate };
+            signed_by(&certificate, signer, &wanted.signer)?;
             local(&certificate, &name, issuer)?;
             // Not asked of a server's certificate: there it is this node's clock that is wrong, and a new one would not help.
             require(start <= now, format_args!("it is not valid before {}", validity.not_before))?;

@@ -1,4 +1,4 @@
-//! Issues a certificate from a CA whose key the node holds.
+//! Issues a certificate from a CA whose key the node holds, or one that signs itself.
 //!
 //! The DER is written here because rcgen rebuilds the issuer's name from a map. That drops repeated attributes, and
 //! verifiers compare the name byte for byte. It could not write two organizations in a subject either.
@@ -30,10 +30,13 @@ const SERVER_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
 const CLIENT_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 2];
 
 pub fn issue(request: &LocalIssuer, key: &Key) -> Result<Credential> {
-    let signer_key = Key::parse(request.signer_key.expose()).map_err(|problem| problem.at("the signer's key"))?;
+    let signer_key = if request.is_self_signed() { key.pem() } else { request.signer_key.clone() };
+    let signer_key = Key::parse(signer_key.expose()).map_err(|problem| problem.at("the signer's key"))?;
     let (bundle, public) = (certificates(&request.signer_certificate), signer_key.public_der());
     let signer = bundle.iter().filter_map(|der| parse(der)).find(|ca| ca.public_key().raw == public);
-    let signer = signer.ok_or_else(|| failed("the signer's certificate is unreadable, or is not for its key"))?;
+    if signer.is_none() && !request.is_self_signed() {
+        return Err(failed("the signer's certificate is unreadable, or is not for its key"));
+    }
     if let Some(name) = request.dns_names.iter().find(|name| name.is_empty() || !name.is_ascii()) {
         return Err(failed(format!("{name:?} cannot be a DNS name in a certificate")));
     }
@@ -46,11 +49,13 @@ pub fn issue(request: &LocalIssuer, key: &Key) -> Result<Credential> {
         construct_der(|der| der.write_tagged(Tag::context(0), |version| version.write_u8(2))),
         construct_der(|der| der.write_bigint_bytes(&serial, true)),
         algorithm.clone(),
-        signer.subject().as_raw().to_vec(),
+        signer.as_ref().map_or_else(|| subject(request), |ca| ca.subject().as_raw().to_vec()),
         validity,
         subject(request),
         key.public_der(),
-        construct_der(|der| der.write_tagged(Tag::context(3), |list| list.write_der(&extensions(request, &signer)))),
+        construct_der(|der| {
+            der.write_tagged(Tag::context(3), |list| list.write_der(&extensions(request, signer.as_ref())))
+        }),
     ]);
     let signature = signer_key.sign(&body)?;
     let signature = construct_der(|der| der.write_bitvec_bytes(&signature, signature.len() * 8));
@@ -111,7 +116,7 @@ fn subject(request: &LocalIssuer) -> Vec<u8> {
     sequence(&filled.map(|(kind, values)| set(kind, values)).collect::<Vec<_>>())
 }
 
-fn extensions(request: &LocalIssuer, signer: &X509Certificate) -> Vec<u8> {
+fn extensions(request: &LocalIssuer, signer: Option<&X509Certificate>) -> Vec<u8> {
     // Digital signature alone, or with key encipherment.
     let (signs, signs_and_enciphers) = ((0x80, 1), (0xa0, 3));
     let ((usage, bits), purposes) = match request.purpose {
@@ -124,12 +129,14 @@ fn extensions(request: &LocalIssuer, signer: &X509Certificate) -> Vec<u8> {
         extension(EXTENDED_KEY_USAGE, false, &sequence(&purposes)),
         extension(BASIC_CONSTRAINTS, true, &sequence(&[])),
     ];
-    list.extend(signer.iter_extensions().find_map(|found| match found.parsed_extension() {
-        ParsedExtension::SubjectKeyIdentifier(id) => {
-            Some(extension(AUTHORITY_KEY_ID, false, &sequence(&[tagged(0, id.0)])))
-        }
-        _ => None,
-    }));
+    list.extend(signer.into_iter().flat_map(|ca| ca.iter_extensions()).find_map(
+        |found| match found.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(id) => {
+                Some(extension(AUTHORITY_KEY_ID, false, &sequence(&[tagged(0, id.0)])))
+            }
+            _ => None,
+        },
+    ));
     let names = request.dns_names.iter().map(|name| tagged(2, name.as_bytes()));
     let names: Vec<_> = names.chain(request.addresses.iter().map(|address| tagged(7, &octets(*address)))).collect();
     if !names.is_empty() {

@@ -11,7 +11,7 @@ pub use fitness::{Fitness, accept, expiry, fitness};
 pub use issue::issue;
 pub use key::Key;
 use pem::{EncodeConfig, LineEnding, Pem};
-pub use scan::scan;
+pub use scan::{Validity, scan, validities};
 use serde::{Deserialize, Serialize};
 use x509_parser::certificate::X509Certificate;
 

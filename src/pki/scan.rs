@@ -2,9 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use time::OffsetDateTime;
 
 use super::key::is_key;
-use super::{CERTIFICATE, Credential, Key, blocks, encode, parse};
+use super::{CERTIFICATE, Credential, Key, blocks, certificates, encode, parse};
 
 /// `-----BEGIN`, as far as its base64 does not depend on what follows.
 const ENCODED_PEM: &str = "LS0tLS1CRUdJT";
@@ -24,6 +25,27 @@ pub fn scan(files: &[&[u8]]) -> Vec<Credential> {
         }
     }
     found
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Validity {
+    pub start: OffsetDateTime,
+    pub end: OffsetDateTime,
+    pub is_ca: bool,
+}
+
+/// Of every certificate in a file, in either form.
+pub fn validities(file: &[u8]) -> Vec<Validity> {
+    let validity = |der: Vec<u8>| {
+        let certificate = parse(&der)?;
+        let (start, end) = (certificate.validity().not_before, certificate.validity().not_after);
+        Some(Validity { start: start.to_datetime(), end: end.to_datetime(), is_ca: certificate.is_ca() })
+    };
+    with_decoded(&String::from_utf8_lossy(file))
+        .iter()
+        .flat_map(|text| certificates(text))
+        .filter_map(validity)
+        .collect()
 }
 
 fn with_decoded(text: &str) -> Vec<String> {

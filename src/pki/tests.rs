@@ -213,3 +213,13 @@ proptest! {
         prop_assert!(matches!(fitness(&local(&GOOD.0), &damaged, SystemTime::now()), Fitness::Unfit(_)));
     }
 }
+
+#[test]
+fn a_self_signed_certificate_verifies_against_itself_and_is_reused() {
+    let wanted = Certificate::self_signed("serving", "node-1", 1000);
+    let Issuer::Local(issuer) = &wanted.issuer else { panic!() };
+    let credential = issue(issuer, &KEY).unwrap();
+    openssl("verify -check_ss_sig -verify_hostname node-1 -CAfile crt crt", &[("crt", &credential.certificate)]);
+    assert_eq!(fitness(&wanted, &credential, SystemTime::now()), Fitness::Fit);
+    assert_unfit(&Certificate::self_signed("serving", "node-2", 1000), &credential, SystemTime::now(), "node-2");
+}

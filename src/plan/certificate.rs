@@ -17,6 +17,24 @@ pub struct Certificate {
     pub issuer: Issuer,
 }
 
+impl Certificate {
+    /// For a server of this name, whose clients do not verify it.
+    pub fn self_signed(name: &str, host: &str, lifetime_hours: u32) -> Self {
+        let issuer = LocalIssuer {
+            signer_certificate: String::new(),
+            signer_key: Secret::default(),
+            common_name: host.to_owned(),
+            organization: Vec::new(),
+            dns_names: vec![host.to_owned()],
+            addresses: Vec::new(),
+            purpose: Purpose::Server,
+            lifetime_hours,
+        };
+        let (name, signer) = (name.to_owned(), "its own key".to_owned());
+        Self { name, signer, keypair: String::new(), issuer: Issuer::Local(issuer) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Issuer {
@@ -40,6 +58,12 @@ pub struct LocalIssuer {
     pub addresses: Vec<IpAddr>,
     pub purpose: Purpose,
     pub lifetime_hours: u32,
+}
+
+impl LocalIssuer {
+    pub fn is_self_signed(&self) -> bool {
+        self.signer_certificate.is_empty() && self.signer_key.expose().is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -3,9 +3,11 @@
 mod asset;
 mod builder;
 mod certificate;
+mod compare;
 mod file;
 mod graph;
 mod id;
+mod mark;
 mod resource;
 mod system;
 mod unit;
@@ -15,10 +17,12 @@ use std::path::PathBuf;
 pub use asset::{Asset, Checksum, Layout, MemberPattern, Packing, Unpack};
 pub use builder::Builder;
 pub use certificate::{Certificate, Issuer, LocalIssuer, Purpose, RemoteIssuer};
+pub use compare::{Concern, compare};
 pub use file::{Content, Directory, File, Format, Link, Owner, Part};
 pub use id::{Id, Kind};
+pub use mark::{Container, Guard};
 pub use resource::{Resource, Spec};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 pub use system::{
     AptSource, BindMount, Call, Command, ContainerRuntime, DiscoveryRegistration, Hosts, Image, ImageSource, Module,
     Package, PackageManager, Sysctl, User, Volume,
@@ -55,13 +59,13 @@ impl Plan {
 }
 
 /// An apply succeeds only once the probe passes and the unit stays up.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub unit: UnitName,
     pub probe: Option<Probe>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Probe {
     /// A GET on this machine gives 200.

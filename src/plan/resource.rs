@@ -1,13 +1,13 @@
 //! A resource: what is wanted, and how it relates to the others.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::{
-    AptSource, Asset, BindMount, Call, Certificate, Command, Directory, File, Hosts, Id, Image, ImageSource, Kind,
-    Link, Module, Package, Sysctl, Unit, UnitName, Unpack, User, Volume,
+    AptSource, Asset, BindMount, Call, Certificate, Command, Container, Directory, File, Guard, Hosts, Id, Image,
+    ImageSource, Kind, Link, Module, Package, Sysctl, Unit, UnitName, Unpack, User, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -23,14 +23,41 @@ pub struct Resource {
     pub only_before: BTreeSet<UnitName>,
     /// Why changing it would disturb running pods, if it would.
     pub disruption: Option<String>,
+    /// Why a change to it must never be taken back, if so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub one_way: Option<String>,
+    /// By name, which is unique in a plan.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub guards: BTreeMap<String, Guard>,
+    /// Containers that must restart when this changes.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub read_by: BTreeSet<Container>,
+    /// The containers of the static pod whose manifest this is.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub runs: BTreeSet<Container>,
+    /// It stays as it is when a later plan drops it.
+    pub lasting: bool,
     /// It exists for nodeupd's own guarantees, and the source's own program would not make it.
     pub extra: bool,
 }
 
 impl Resource {
     pub fn new(spec: Spec) -> Self {
-        let (needs, restarts, only_before) = Default::default();
-        Self { id: spec.id(), spec, needs, restarts, only_before, disruption: None, extra: false }
+        let (needs, restarts, only_before, disruption, one_way, guards, read_by, runs) = Default::default();
+        Self {
+            id: spec.id(),
+            spec,
+            needs,
+            restarts,
+            only_before,
+            disruption,
+            one_way,
+            guards,
+            read_by,
+            runs,
+            lasting: false,
+            extra: false,
+        }
     }
 
     pub fn needs(&mut self, id: Id) -> &mut Self {
@@ -50,6 +77,21 @@ impl Resource {
 
     pub fn disruptive(&mut self, reason: impl Into<String>) -> &mut Self {
         self.disruption = Some(reason.into());
+        self
+    }
+
+    pub fn one_way(&mut self, reason: impl Into<String>) -> &mut Self {
+        self.one_way = Some(reason.into());
+        self
+    }
+
+    pub fn guard(&mut self, name: impl Into<String>, guard: Guard) -> &mut Self {
+        self.guards.insert(name.into(), guard);
+        self
+    }
+
+    pub fn lasting(&mut self) -> &mut Self {
+        self.lasting = true;
         self
     }
 
@@ -139,10 +181,15 @@ impl Spec {
         }
     }
 
-    /// Whether systemd reads this as a unit or a drop-in, and so must reload after it changes.
+    /// Whether systemd reads this as a unit, a drop-in or its own settings, and so must reload after it changes.
     pub fn is_unit_file(&self) -> bool {
-        const FOLDERS: [&str; 4] =
-            ["/etc/systemd/system", "/run/systemd/system", "/lib/systemd/system", "/usr/lib/systemd/system"];
+        const FOLDERS: [&str; 5] = [
+            "/etc/systemd/system.conf.d",
+            "/etc/systemd/system",
+            "/run/systemd/system",
+            "/lib/systemd/system",
+            "/usr/lib/systemd/system",
+        ];
         matches!(self, Self::File(_) | Self::Link(_))
             && self.path().is_some_and(|path| FOLDERS.iter().any(|folder| path.starts_with(folder)))
     }

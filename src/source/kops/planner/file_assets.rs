@@ -34,11 +34,7 @@ fn add(plan: &mut Builder, file: File) {
         let keeps_mode = KEEP_THEIR_MODE.iter().any(|kept| Path::new(kept) == folder);
         plan.add(if keeps_mode { Directory::new(folder).only_if_absent() } else { Directory::new(folder) });
     }
-    let is_pod = file.path.starts_with(super::MANIFESTS);
-    let resource = plan.add(file);
-    if is_pod {
-        resource.disruptive(super::POD_RESTARTS);
-    }
+    plan.add(file);
 }
 
 fn file(asset: &FileAsset, path: &str) -> Result<File> {

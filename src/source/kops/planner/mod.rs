@@ -28,15 +28,10 @@ use super::schema::{BootConfig, NodeupConfig};
 use super::settings::Settings;
 use crate::cloud::Provider;
 use crate::facts::{Facts, Wanted};
+use crate::node::guards;
 use crate::plan::{Builder, Plan};
 use crate::problem::Result;
 use crate::secret::Secret;
-
-/// The folder of static pods.
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
-
-/// Why a change to a static pod's manifest is disruptive.
-const POD_RESTARTS: &str = "any change to its manifest restarts a static pod";
 
 /// What must be gathered before [`plan`] is called.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -96,5 +91,6 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     file_assets::plan(cx, plan)?;
     control_plane::plan(cx, plan)?;
     unit_inputs::follow(plan);
+    guards::mark(plan)?;
     builder.finish()
 }

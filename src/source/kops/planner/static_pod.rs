@@ -1,7 +1,7 @@
 //! What the static pods of Kubernetes' own components have in common.
 
-use super::{Context, MANIFESTS};
-use crate::node::pod::{Container, Pod, Priority};
+use super::Context;
+use crate::node::pod::{Container, MANIFESTS, Pod, Priority};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::settings::Settings;
@@ -40,15 +40,11 @@ pub fn mount_log(pod: &mut Pod) {
 pub fn install(plan: &mut Builder, pod: &Pod) -> Result<()> {
     let file = manifest(&pod.name, pod.to_yaml()?.into_bytes());
     // A variable may be a credential, or a proxy's URL with its login.
-    add_manifest(plan, if pod.container.env.is_empty() { file } else { file.secret() });
+    plan.add(if pod.container.env.is_empty() { file } else { file.secret() });
     plan.add(File::new(log(&pod.name), Format::Exact, "").mode(0o400).only_if_absent());
     Ok(())
 }
 
 pub fn manifest(name: &str, yaml: Vec<u8>) -> File {
     File::new(format!("{MANIFESTS}/{name}.manifest"), Format::Yaml, yaml)
-}
-
-pub fn add_manifest(plan: &mut Builder, file: File) {
-    plan.add(file).disruptive(super::POD_RESTARTS);
 }

@@ -9,7 +9,8 @@ use super::{Context, assets, kubelet};
 use crate::node::containerd::{CONFIG, SOCKET};
 use crate::node::distribution::{Family, Project};
 use crate::node::unit::UnitFile;
-use crate::node::{CONTAINERD, env, health, yaml};
+use crate::node::version::Version;
+use crate::node::{CONTAINERD, env, guards, health, yaml};
 use crate::plan::{Activity, Builder, Enablement, File, Format, Layout, Unit, Unpack};
 use crate::problem::Result;
 
@@ -66,7 +67,8 @@ fn programs(cx: &Context, plan: &mut Builder) -> Result<()> {
         required: true,
         shared: false,
     };
-    plan.add(unpack).restarts(CONTAINERD);
+    let version = Version::parse(&cx.config.containerd_config.version);
+    guards::program(plan.add(unpack).restarts(CONTAINERD), "containerd", version);
     let runc = assets::program(plan, cx.assets.runc()?, Some("**/runc"), "/usr/sbin/runc");
     plan.add(runc);
     let crictl = yaml::to_string(&serde_json::json!({"runtime-endpoint": format!("unix://{SOCKET}")}))?;

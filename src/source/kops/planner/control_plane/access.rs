@@ -59,9 +59,8 @@ pub fn plan_channels(cx: &Context, plan: &mut Builder) -> Result<()> {
     }
     let owner = component::add_user(plan, CHANNELS, CHANNELS_UID, Some("/var/lib/kops"));
     plan.add(kubeconfig.owner(owner));
-    component::reads(plan, CHANNELS, CHANNELS_KUBECONFIG);
     // On some clouds its environment has the credentials for the state store.
-    static_pod::add_manifest(plan, static_pod::manifest(CHANNELS, channels_manifest(cx)?).secret());
+    plan.add(static_pod::manifest(CHANNELS, channels_manifest(cx)?).secret());
     Ok(())
 }
 

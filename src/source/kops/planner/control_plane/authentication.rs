@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::{api_server, component};
-use crate::node::yaml;
+use crate::node::{guards, yaml};
 use crate::plan::{Builder, File, Format, Owner};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::{Context, KUBERNETES_CA, Subject};
@@ -72,7 +72,7 @@ fn plan_aws(cx: &Context, plan: &mut Builder) -> Result<()> {
     let owner = Owner::user_and_group(AWS, AWS);
     plan.add(issued.certificate_file(format!("{AWS_FOLDER}/cert.pem")).mode(0o600).owner(owner.clone()));
     plan.add(issued.key_file(format!("{AWS_FOLDER}/key.pem")).owner(owner));
-    component::reads(plan, AWS, AWS_FOLDER);
+    guards::daemon_set_reads(plan, AWS, AWS_FOLDER);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::node::distribution::Family;
 use crate::node::pod::{Pod, Priority};
-use crate::plan::{Builder, Directory, Id, Owner, Resource, Spec, User};
+use crate::plan::{Builder, Directory, Owner, User};
 use crate::problem::Result;
 use crate::source::kops::planner::{Context, Issued, static_pod};
 use crate::source::kops::settings::{Component, Settings};
@@ -62,23 +62,6 @@ pub fn mount_trust(cx: &Context, pod: &mut Pod, ca_volume: &str) {
 
 pub fn cluster_ca(cx: &Context) -> String {
     format!("{}/ca.crt", cx.srv())
-}
-
-/// All that the pod reads must be planned already.
-pub fn install(plan: &mut Builder, pod: &Pod) -> Result<()> {
-    pod.read_only_paths().for_each(|path| reads(plan, &pod.name, path));
-    static_pod::install(plan, pod)
-}
-
-/// Marks the files planned so far at or below this path, the config's file assets among them.
-pub fn reads(plan: &mut Builder, pod: &str, path: &str) {
-    let is_read = |resource: &&Resource| matches!(&resource.spec, Spec::File(file) if file.path.starts_with(path));
-    let files: Vec<Id> = plan.iter().filter(is_read).map(Resource::id).collect();
-    for id in files {
-        if let Some(resource) = plan.get_mut(&id) {
-            resource.disruption.get_or_insert_with(|| format!("{pod} reads it while it runs"));
-        }
-    }
 }
 
 /// Plans `STEM.crt` and `STEM.key` with their folder, and gives their paths.

@@ -92,7 +92,7 @@ fn plan_manager(cx: &Context, plan: &mut Builder, mut settings: Settings) -> Res
     pod.mount("srvkcm", keys);
     pod.mount("varlibkcm", MANAGER.home());
     pod.mount("volplugins", plugins).writable();
-    component::install(plan, &pod)
+    static_pod::install(plan, &pod)
 }
 
 fn plan_scheduler(cx: &Context, plan: &mut Builder, mut settings: Settings) -> Result<()> {
@@ -114,7 +114,7 @@ fn plan_scheduler(cx: &Context, plan: &mut Builder, mut settings: Settings) -> R
     pod.mount("varlibkubescheduler", SCHEDULER.home());
     pod.mount("srvscheduler", SCHEDULER.keys(cx));
     static_pod::mount_log(&mut pod);
-    component::install(plan, &pod)
+    static_pod::install(plan, &pod)
 }
 
 fn scheduler_config(cx: &Context, settings: &Settings) -> Result<String> {

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use super::{component, keyset, store};
+use super::{keyset, store};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::{Context, Needs, static_pod};
 use crate::source::kops::release::Release;
 use crate::source::kops::schema::NodeupConfig;
+
+const ROTATED: &str = "a CA of etcd is rotated";
 
 /// kube-apiserver has one client certificate for all of these, so they share the CA of their clients.
 fn serves_api_server(cluster: &str, release: Release) -> bool {
@@ -33,17 +35,16 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     for cluster in &cx.config.etcd_cluster_names {
         let folder = format!("/etc/kubernetes/pki/etcd-manager-{cluster}");
         for (name, keyset) in authorities(cluster, cx.release) {
-            plan.add(File::new(format!("{folder}/{name}.crt"), Format::Pem, cx.ca(&keyset)?));
-            plan.add(keyset::keypair(cx, &keyset)?.key_file(format!("{folder}/{name}.key")));
+            plan.add(File::new(format!("{folder}/{name}.crt"), Format::Pem, cx.ca(&keyset)?)).one_way(ROTATED);
+            plan.add(keyset::keypair(cx, &keyset)?.key_file(format!("{folder}/{name}.key"))).one_way(ROTATED);
         }
-        component::reads(plan, "etcd-manager", &folder);
     }
     for (position, location) in cx.config.etcd_manifests.iter().enumerate() {
         let nameless = || Problem::new(Code::ConfigInvalid, format!("etcdManifests[{position}]: expected a file"));
         let name = format!("etcd-{}", Path::new(location).file_stem().ok_or_else(nameless)?.display());
         // On some clouds its environment has the credentials for backups.
         let file = static_pod::manifest(&name, store::object(cx, location)?.to_vec()).mode(0o440).secret();
-        static_pod::add_manifest(plan, file);
+        plan.add(file);
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The keys with which kops-controller serves, and signs the workers' certificates.
 
 use super::{component, keyset};
-use crate::node::yaml;
+use crate::node::{guards, yaml};
 use crate::plan::{Builder, File, Format};
 use crate::problem::Result;
 use crate::source::kops::planner::{Context, KUBERNETES_CA, Subject};
@@ -32,6 +32,6 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     }
     let ids = yaml::to_string(&cx.config.keypair_ids)?;
     plan.add(File::new(format!("{FOLDER}/keypair-ids.yaml"), Format::Yaml, ids).mode(0o600).owner(owner));
-    component::reads(plan, NAME, FOLDER);
+    guards::daemon_set_reads(plan, NAME, FOLDER);
     Ok(())
 }

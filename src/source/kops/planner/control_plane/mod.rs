@@ -36,7 +36,7 @@ pub fn needs(needs: &mut Needs, boot: &BootConfig, config: &NodeupConfig, releas
     }
 }
 
-/// Comes after the rest of the node, since it adds to what is planned: see [`component::reads`] and [`protokube`].
+/// Comes after the rest of the node, since it adds to what is planned: see [`protokube`].
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     hosts::plan(cx, plan);
     cloud_config::plan(cx, plan)?;

@@ -67,7 +67,10 @@ impl Node {
         });
         let facts = json!({"arch": "amd64", "osRelease": {"ID": "debian", "VERSION_ID": "12"}, "hostname": "a"});
         let keysets = KEYSETS.map(|name| (format!("s3://b/pki/private/{name}/keyset.yaml"), keyset()));
-        let manifests = ["main-a", "channels"].map(|name| (format!("s3://b/{name}.yaml"), "kind: Pod".to_owned()));
+        let volumes = json!([{"name": "pki", "hostPath": {"path": "/etc/kubernetes/pki/etcd-manager-main"}}]);
+        let spec = json!({"containers": [{"name": "etcd", "volumeMounts": [{"name": "pki"}]}], "volumes": volumes});
+        let pods = [("main-a", json!({"spec": spec}).to_string()), ("channels", "kind: Pod".to_owned())];
+        let manifests = pods.map(|(name, pod)| (format!("s3://b/{name}.yaml"), pod));
         Self { boot, config, facts, store: keysets.into_iter().chain(manifests).collect(), release: "1.36" }
     }
 
@@ -153,6 +156,38 @@ fn manifests_and_what_their_pods_read_are_disruptive() {
         ("/var/lib/kubectl/kubeconfig", false),
     ] {
         assert_eq!(plan.get(&Id::new(Kind::File, path)).unwrap().disruption.is_some(), disrupts, "{path}");
+    }
+}
+
+#[test]
+fn whatever_uses_a_renewed_certificate_restarts() {
+    let plan = Node::new().plan();
+    for resource in plan.resources() {
+        let Spec::File(file @ File { content: Content::Template(_), .. }) = &resource.spec else { continue };
+        // kubectl reads this one each time, and the manifest of channels is a stub here.
+        if !["/var/lib/kubectl", "/var/lib/kops"].iter().any(|folder| file.path.starts_with(folder)) {
+            assert!(!resource.restarts.is_empty() || !resource.read_by.is_empty(), "{}", resource.id);
+        }
+    }
+}
+
+#[test]
+fn a_new_version_ca_or_key_is_one_way_and_a_new_flag_is_not() {
+    let mut node = Node::new();
+    node.config["APIServerConfig"]["KubeAPIServer"]["image"] = json!("kube-apiserver:v1.33.0");
+    let (config, old) = (node.config.clone(), node.plan());
+    for (key, value, one_way) in [
+        ("/APIServerConfig/KubeAPIServer/securePort", json!(8443), false),
+        ("/APIServerConfig/KubeAPIServer/image", json!("kube-apiserver:v1.33.1"), true),
+        ("/KeypairIDs/kubernetes-ca", json!("2"), true),
+        ("/KeypairIDs/etcd-peers-ca-main", json!("2"), true),
+        ("/CAs/etcd-clients-ca", json!("another"), true),
+    ] {
+        node.config = config.clone();
+        *node.config.pointer_mut(key).unwrap() = value;
+        let found = crate::plan::compare(&old, &node.plan());
+        assert!(found.iter().any(|concern| concern.disruptive), "{key}");
+        assert_eq!(found.iter().any(|concern| concern.one_way), one_way, "{key}");
     }
 }
 

@@ -3,8 +3,6 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::serving_paths;
 use crate::cloud::Provider;
 use crate::node::distribution::Project;
@@ -13,7 +11,7 @@ use crate::node::{KUBELET, env, yaml};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::{Context, Needs, containerd};
-use crate::source::kops::schema::{self, NodeupConfig};
+use crate::source::kops::schema::NodeupConfig;
 use crate::source::kops::settings::Settings;
 
 pub const FLAGS: &str = "/etc/sysconfig/kubelet";
@@ -22,16 +20,11 @@ const CONFIG: &str = "/var/lib/kubelet/kubelet.conf";
 /// systemd-resolved's list of real name servers. Pods cannot reach its stub on the loopback address.
 const UPSTREAM_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
 
-/// What kubelet cannot change under running pods: the config key, the flag and the default.
-const FIXED_WHILE_PODS_RUN: [(&str, &str, &str); 2] =
-    [("cgroupDriver", "--cgroup-driver=", "cgroupfs"), ("cpuManagerPolicy", "--cpu-manager-policy=", "none")];
-
 pub fn needs(config: &NodeupConfig, needs: &mut Needs) {
     let has_pod_limit =
         config.kubelet_config.iter().any(|(key, v)| key.eq_ignore_ascii_case("maxPods") && !v.is_null());
     needs.facts.instance_type |= config.networking.uses_enis() && !has_pod_limit;
     needs.facts.paths.insert(UPSTREAM_RESOLVERS.into());
-    needs.facts.files.extend([FLAGS.into(), CONFIG.into()]);
 }
 
 pub fn plan(cx: &Context, plan: &mut Builder, more_flags: Vec<String>) -> Result<()> {
@@ -39,10 +32,9 @@ pub fn plan(cx: &Context, plan: &mut Builder, more_flags: Vec<String>) -> Result
     let flags = env::arguments(flags(cx, &settings)?.into_iter().chain(more_flags));
     let variables =
         env::render([("DAEMON_ARGS", flags.as_str()), ("HOME", "/root")]).map_err(|p| p.at("KubeletConfig"))?;
-    let disruption = disruption(cx, &settings);
-    plan.add(File::new(FLAGS, Format::Env, variables)).restarts(KUBELET).disruption.clone_from(&disruption);
+    plan.add(File::new(FLAGS, Format::Env, variables)).restarts(KUBELET);
     let file = File::new(CONFIG, Format::Yaml, config_file(cx, &settings)?);
-    plan.add(file).only_before(KUBELET).restarts(KUBELET).disruption = disruption;
+    plan.add(file).only_before(KUBELET).restarts(KUBELET);
     Ok(())
 }
 
@@ -153,16 +145,4 @@ fn config_file(cx: &Context, settings: &Settings) -> Result<String> {
         set("containerRuntimeEndpoint", "");
     }
     yaml::to_string(&config)
-}
-
-/// Compares with what the machine's kubelet was last given, if it was given anything.
-fn disruption(cx: &Context, settings: &Settings) -> Option<String> {
-    let flags = cx.facts.files.get(Path::new(FLAGS))?;
-    let config = schema::parse::<Value>(cx.facts.files.get(Path::new(CONFIG))?.as_bytes()).ok()?.value;
-    FIXED_WHILE_PODS_RUN.into_iter().find_map(|(key, flag, default)| {
-        let by_flag = flags.split([' ', '"', '\n']).filter_map(|word| word.strip_prefix(flag)).next_back();
-        let old = by_flag.or_else(|| config.get(key)?.as_str()).unwrap_or(default);
-        let new = settings.text(key).unwrap_or(default);
-        (old != new).then(|| format!("kubelet's {key} can change only on a drained node"))
-    })
 }

@@ -8,7 +8,7 @@ use super::{Context, KUBERNETES_CA, Needs, Subject};
 use crate::cloud::Provider;
 use crate::node::distribution::Project;
 use crate::node::unit::UnitFile;
-use crate::node::{CONTAINERD, KUBELET, health};
+use crate::node::{CONTAINERD, KUBELET, guards, health};
 use crate::plan::{Activity, Builder, Directory, Enablement, File, Format, Id, Kind, Unit, UnitName};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::{BootConfig, NodeupConfig};
@@ -23,7 +23,7 @@ pub fn needs(boot: &BootConfig, config: &NodeupConfig, needs: &mut Needs) {
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let program = format!("{}/kubelet", program_folder(cx));
     let file = cx.assets.program(plan, "kubelet", &program)?;
-    plan.add(file).restarts(KUBELET);
+    guards::program(plan.add(file).restarts(KUBELET), "kubelet", Some(cx.kubernetes));
     plan.add(Directory::new(FOLDER));
     if let Some(manifests) = cx.kubelet.text("podManifestPath") {
         plan.add(Directory::new(manifests));

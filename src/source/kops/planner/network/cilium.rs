@@ -25,11 +25,11 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let has_unit = cx.facts.files.contains_key(&cx.distribution.unit_folder().join(BPF_UNIT));
     if has_unit || !cx.facts.bpffs_mounted {
         let (name, file) = mount(cx, plan, "bpffs", "/sys/fs/bpf", "bpf")?;
-        plan.add(file).restarts(name).disruptive("mounting the BPF file system again drops Cilium's maps");
+        plan.add(file).lasting().restarts(name).disruptive("mounting the BPF file system again drops Cilium's maps");
     }
     // The agent's programs are attached to this one, so a changed unit waits for the next boot.
     let (_, file) = mount(cx, plan, "cgroup2", "/run/cilium/cgroupv2", "cgroup2")?;
-    plan.add(file);
+    plan.add(file).lasting();
     Ok(())
 }
 
@@ -40,7 +40,7 @@ fn mount(cx: &Context, plan: &mut Builder, what: &str, path: &str, filesystem: &
         .section("Unit", [("DefaultDependencies", "no"), ("Before", "local-fs.target umount.target kubelet.service")])
         .section("Mount", [("What", what), ("Where", path), ("Type", filesystem)])
         .wanted_by("multi-user.target");
-    plan.add(Unit::running(&name));
+    plan.add(Unit::running(&name)).lasting();
     let file = cx.unit_file(&name, definition.render()?);
     Ok((name, file))
 }

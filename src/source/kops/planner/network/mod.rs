@@ -6,8 +6,8 @@ pub mod kubenet;
 
 use super::{Context, Needs, Subject};
 use crate::cloud::Provider;
-use crate::node::KUBELET;
 use crate::node::distribution::Project;
+use crate::node::{KUBELET, guards};
 use crate::plan::{Builder, Call, Directory, File, Format, Layout, Link, Unpack};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::NodeupConfig;
@@ -78,6 +78,7 @@ fn pod_prefix(cx: &Context, plan: &mut Builder) -> Result<()> {
 fn kube_router(cx: &Context, plan: &mut Builder) -> Result<()> {
     let kubeconfig = cx.kubeconfig(plan, "kube-router", Subject::client("system:kube-router"))?;
     plan.add(File::new("/var/lib/kube-router/kubeconfig", Format::Yaml, kubeconfig).mode(0o400)).only_before(KUBELET);
+    guards::daemon_set_reads(plan, "kube-router", "/var/lib/kube-router/kubeconfig");
     // Its pod mounts the folder where newer versions of iproute2 keep their tables.
     let older = [(Project::Debian, 11), (Project::Debian, 12), (Project::Ubuntu, 22), (Project::Ubuntu, 24)];
     if cx.release.links_iproute2() && older.into_iter().any(|(project, major)| cx.distribution.is(project, major)) {

@@ -32,7 +32,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) {
 /// Rules that came with the image are left alone.
 fn name_disks(cx: &Context, plan: &mut Builder) {
     if cx.facts.files.get(Path::new(azure_disks::PATH)).is_none_or(|rules| rules.starts_with(HEADER)) {
-        let rules = plan.add(File::new(azure_disks::PATH, Format::Lines, azure_disks::rules())).id();
+        let rules = plan.add(File::new(azure_disks::PATH, Format::Lines, azure_disks::rules())).lasting().id();
         let steps: [&[&str]; 2] =
             [&["udevadm", "control", "--reload"], &["udevadm", "trigger", "--subsystem-match=block"]];
         plan.add(after_change("name-azure-disks", rules, &steps));
@@ -41,7 +41,7 @@ fn name_disks(cx: &Context, plan: &mut Builder) {
 
 fn set_hostname(cx: &Context, plan: &mut Builder) {
     let Some(label) = cx.instance.node_name.as_ref().filter(|label| !label.starts_with('-')) else { return };
-    plan.add(File::new("/etc/hostname", Format::Lines, format!("{label}\n")));
+    plan.add(File::new("/etc/hostname", Format::Lines, format!("{label}\n"))).lasting();
     let steps = vec![vec!["hostname".to_owned(), label.clone()]];
     plan.add(Command { name: "set-hostname".to_owned(), steps, after_change_of: [].into(), best_effort: true });
 }
@@ -54,6 +54,6 @@ fn disable_swap(cx: &Context, plan: &mut Builder) {
     let kept: String = fstab.split_inclusive('\n').filter(|line| !is_swap(line)).collect();
     let reason = "turning swap off moves all that is in it into memory";
     // Mount options may hold passwords.
-    let file = plan.add(File::new(FSTAB, Format::Lines, kept).secret()).disruptive(reason).id();
+    let file = plan.add(File::new(FSTAB, Format::Lines, kept).secret()).disruptive(reason).lasting().id();
     plan.add(after_change("disable-swap", file, &[&["swapoff", "-a"]])).disruptive(reason);
 }

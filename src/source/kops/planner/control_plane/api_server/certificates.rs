@@ -56,7 +56,8 @@ pub fn plan(cx: &Context, plan: &mut Builder, settings: &mut Settings) -> Result
         client.settings.into_iter().zip(paths).for_each(|(setting, path)| settings.set(setting, path));
         if let Some((file, setting)) = client.trust {
             let path = format!("{folder}/{file}");
-            plan.add(File::new(&path, Format::Pem, cx.ca(client.signer)?));
+            plan.add(File::new(&path, Format::Pem, cx.ca(client.signer)?))
+                .one_way(format!("the CA {} is rotated", client.signer));
             settings.set(setting, path);
         }
     }

@@ -88,7 +88,8 @@ fn use_remote_etcd(cx: &Context, settings: &mut Settings) {
 
 fn plan_service_account_keys(cx: &Context, plan: &mut Builder, settings: &mut Settings) -> Result<()> {
     let [public, private] = ["pub", "key"].map(|suffix| format!("{}/service-account.{suffix}", folder(cx)));
-    plan.add(File::new(&public, Format::Exact, config(cx)?.service_account_public_keys.as_str()).mode(0o600));
+    plan.add(File::new(&public, Format::Exact, config(cx)?.service_account_public_keys.as_str()).mode(0o600))
+        .one_way("tokens that a new key has signed would no longer be accepted");
     settings.set("serviceAccountKeyFile", [settings.list("serviceAccountKeyFile"), &[public]].concat());
     if !settings.is_set("serviceAccountSigningKeyFile") {
         plan.add(keyset::keypair(cx, SERVICE_ACCOUNT)?.key_file(private.clone()));
@@ -104,7 +105,8 @@ fn plan_encryption(cx: &Context, plan: &mut Builder, settings: &mut Settings) ->
     let missing = || store::missing(&format!("secret {ENCRYPTION_SECRET}")).at("APIServerConfig enables encryption");
     let secret = cx.secret(ENCRYPTION_SECRET)?.ok_or_else(missing)?;
     let path = format!("{}/encryptionconfig.yaml", folder(cx));
-    plan.add(File::new(&path, Format::Exact, secret).mode(0o600).secret());
+    plan.add(File::new(&path, Format::Exact, secret).mode(0o600).secret())
+        .one_way("what is encrypted with a new key cannot be read without it");
     settings.set("encryptionProviderConfig", path);
     Ok(())
 }

@@ -60,7 +60,7 @@ pub fn plan(cx: &Context, plan: &mut Builder, settings: &Settings) -> Result<()>
     if sidecar(cx.config).is_some() {
         plan_sidecar(cx, plan, &mut pod)?;
     }
-    component::install(plan, &pod)
+    static_pod::install(plan, &pod)
 }
 
 /// kubelet refuses a value that is not a string, whereas kops takes any scalar as one.
@@ -141,6 +141,5 @@ fn plan_sidecar(cx: &Context, plan: &mut Builder, pod: &mut Pod) -> Result<()> {
     let issued = cx.certificate(plan, SIDECAR, KUBERNETES_CA, Subject::client(SIDECAR))?;
     component::add_pair(plan, &issued, &format!("{SIDECAR_SECRETS}/client"), &owner);
     plan.add(File::new(format!("{SIDECAR_SECRETS}/ca.crt"), Format::Pem, issued.ca).owner(owner));
-    component::reads(plan, NAME, SIDECAR_SECRETS);
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! What a worker's plan must guarantee beyond matching kops: restarts, order, secrets, stability and refusals.
 
+mod changes;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -216,21 +218,6 @@ fn a_second_plan_on_the_finished_machine_equals_the_first() {
         let first = worker.plan().unwrap();
         worker.finish();
         assert_eq!(worker.plan().unwrap(), first, "{provider}");
-    }
-}
-
-#[test]
-fn only_a_setting_that_pods_depend_on_makes_kubelet_changes_disruptive() {
-    for release in ["1.35", "1.36"] {
-        let mut worker = Worker::with(json!({"KubeletConfig": {"cgroupDriver": "systemd"}}));
-        worker.release = release.parse().unwrap();
-        worker.finish();
-        let disruption =
-            |worker: &Worker| get(&worker.plan().unwrap(), "file:/etc/sysconfig/kubelet").disruption.clone();
-        worker.config["KubeletConfig"]["maxPods"] = json!(20);
-        assert_eq!(disruption(&worker), None);
-        worker.config["KubeletConfig"]["cpuManagerPolicy"] = json!("static");
-        assert!(disruption(&worker).unwrap().contains("cpuManagerPolicy"));
     }
 }
 
