@@ -14,6 +14,8 @@ mod meaning;
 mod order;
 mod pass;
 mod policy;
+#[allow(dead_code)]
+mod pods;
 mod prepare;
 mod preview;
 mod remote;

@@ -1,6 +1,7 @@
 //! The only code that changes the machine. It decides nothing: the engine says what to do, and when.
 
 pub mod accounts;
+pub mod cri;
 pub mod disks;
 pub mod env_file;
 pub mod files;
