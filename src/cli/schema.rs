@@ -1,12 +1,15 @@
 //! `nodeupd schema`.
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use crate::problem::Result;
+use crate::settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {}
 
 pub fn main(_: &Arguments) -> Result<ExitCode> {
-    Ok(ExitCode::FAILURE)
+    super::print(|out, _| writeln!(out, "{:#}", settings::schema()))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -23,11 +23,42 @@ pub struct Config {
 }
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
+const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+const IMAGES: &str = "io.containerd.cri.v1.images";
+
+/// The keys that went to the images plugin, and those that stayed. The rest went to the runtime plugin.
+const IMAGE_KEYS: [&str; 6] = [
+    "image_decryption",
+    "image_pull_progress_timeout",
+    "image_pull_with_sync_fs",
+    "max_concurrent_downloads",
+    "registry",
+    "stats_collect_period",
+];
+const SERVER_KEYS: [&str; 6] = [
+    "disable_tcp_service",
+    "enable_tls_streaming",
+    "stream_idle_timeout",
+    "stream_server_address",
+    "stream_server_port",
+    "x509_key_pair_streaming",
+];
+/// These went to the images plugin too, out of the table `containerd`.
+const SNAPSHOT_KEYS: [&str; 3] = ["disable_snapshot_annotations", "discard_unpacked_layers", "snapshotter"];
 
 impl Config {
     pub fn new(layout: Layout) -> Self {
         let version = if layout == Layout::V2 { 2 } else { 3 };
         Self { layout, table: Table::from_iter([("version".to_owned(), Value::Integer(version))]) }
+    }
+
+    /// A file of version 2 that names the split plugins counts as version 3, since those keys win in it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let table: Table = text.parse().ok()?;
+        let is_split =
+            table.get("plugins").is_some_and(|plugins| plugins.get(RUNTIME).or(plugins.get(IMAGES)).is_some());
+        let is_new = is_split || table.get("version").and_then(Value::as_integer) >= Some(3);
+        Some(Self { layout: if is_new { Layout::V3 } else { Layout::V2 }, table })
     }
 
     /// Sets one key, and leaves its siblings. A value in the way gives way to a table.
@@ -37,14 +68,52 @@ impl Config {
 
     /// Sets a key of the CRI plugin that runs containers.
     pub fn set_runtime(&mut self, path: &[&str], value: impl Into<Value>) {
-        let plugin = if self.layout == Layout::V2 { CRI } else { "io.containerd.cri.v1.runtime" };
+        let plugin = if self.layout == Layout::V2 { CRI } else { RUNTIME };
         self.set(&[&["plugins", plugin], path].concat(), value);
     }
 
     /// Sets a key of the CRI plugin that pulls images.
     pub fn set_images(&mut self, path: &[&str], value: impl Into<Value>) {
-        let plugin = if self.layout == Layout::V2 { CRI } else { "io.containerd.cri.v1.images" };
-        self.set(&[&["plugins", plugin], path].concat(), value);
+        self.set(&[&["plugins", self.images_plugin()], path].concat(), value);
+    }
+
+    pub fn get_images(&self, path: &[&str]) -> Option<&Value> {
+        path.iter().try_fold(self.table.get("plugins")?.get(self.images_plugin())?, |value, key| value.get(key))
+    }
+
+    fn images_plugin(&self) -> &'static str {
+        if self.layout == Layout::V2 { CRI } else { IMAGES }
+    }
+
+    /// Lays a table over this one, key by key. Keys of the other layout are moved to where this one has them, since
+    /// containerd would ignore them.
+    pub fn merge(&mut self, over: &Table) {
+        over.iter().filter(|(key, _)| *key != "version").for_each(|(key, value)| self.merge_at(&[key], value));
+    }
+
+    fn merge_at(&mut self, path: &[&str], value: &Value) {
+        if let Value::Table(table) = value {
+            return table.iter().for_each(|(key, value)| self.merge_at(&[path, &[key]].concat(), value));
+        }
+        let value = value.clone();
+        match (self.layout, path) {
+            (_, ["plugins", CRI, "sandbox_image"] | ["plugins", IMAGES, "pinned_images", "sandbox"]) => {
+                self.set_sandbox_image(value.as_str().unwrap_or_default());
+            }
+            (Layout::V2, ["plugins", IMAGES, key]) if SNAPSHOT_KEYS.contains(key) => {
+                self.set_images(&["containerd", key], value);
+            }
+            (Layout::V2, ["plugins", IMAGES | RUNTIME, rest @ ..]) => self.set_runtime(rest, value),
+            (Layout::V3, ["plugins", CRI, "containerd", key]) if SNAPSHOT_KEYS.contains(key) => {
+                self.set_images(&[key], value);
+            }
+            (Layout::V3, ["plugins", CRI, rest @ ..]) => match rest.first() {
+                Some(key) if IMAGE_KEYS.contains(key) => self.set_images(rest, value),
+                Some(key) if SERVER_KEYS.contains(key) => self.set(path, value),
+                _ => self.set_runtime(rest, value),
+            },
+            _ => self.set(path, value),
+        }
     }
 
     /// Sets a key of the handler that a RuntimeClass names.
@@ -110,6 +179,24 @@ mod tests {
         let plugin = &table["plugins"]["io.containerd.cri.v1.runtime"];
         assert_eq!(plugin["x.y"].as_integer(), Some(1));
         assert_eq!(plugin["containerd"]["runtimes"]["runc"]["runtime_type"].as_str(), Some("a\"\n[b]"));
+    }
+
+    #[test]
+    fn keys_of_either_layout_land_where_containerd_reads_them() {
+        let old = format!(
+            "version = 2\n[plugins.'{CRI}']\nsandbox_image = 'p'\nenable_cdi = true\nstream_server_port = '1'\n\
+             registry.config_path = '/r'\ncontainerd = {{ snapshotter = 's', default_runtime_name = 'd' }}"
+        );
+        let new = format!(
+            "version = 3\n[plugins]\n'{CRI}'.stream_server_port = '1'\n\
+             '{RUNTIME}' = {{ enable_cdi = true, containerd.default_runtime_name = 'd' }}\n\
+             '{IMAGES}' = {{ pinned_images.sandbox = 'p', registry.config_path = '/r', snapshotter = 's' }}"
+        );
+        for (layout, given, expected) in [(Layout::V3, &old, &new), (Layout::V2, &new, &old)] {
+            let mut config = Config::new(layout);
+            config.merge(&given.parse().unwrap());
+            assert_eq!(config.table, expected.parse().unwrap());
+        }
     }
 
     #[test]

@@ -23,11 +23,15 @@ pub fn sysctls(plan: &mut Builder, path: &str, text: String) {
 }
 
 pub fn modules(plan: &mut Builder, names: &[&str]) {
+    modules_in(plan, "/etc/modules-load.d/nodeupd.conf", names);
+}
+
+pub fn modules_in(plan: &mut Builder, path: &str, names: &[&str]) {
     for name in names {
         plan.add(Module { name: (*name).to_owned() });
     }
     let list = format!("{}{}\n", super::HEADER, names.join("\n"));
-    plan.add(File::new("/etc/modules-load.d/nodeupd.conf", Format::Lines, list)).extra();
+    plan.add(File::new(path, Format::Lines, list)).extra();
 }
 
 #[cfg(test)]

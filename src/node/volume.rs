@@ -57,7 +57,7 @@ impl Disk<'_> {
         }
     }
 
-    fn mount_unit(&self) -> UnitFile {
+    pub fn mount_unit(&self) -> UnitFile {
         // Without its disk the machine must still boot, so that nodeupd can format a new one or report the loss.
         let options: Vec<_> = self.mount_options.iter().map(String::as_str).chain(["nofail"]).collect();
         let entries =
@@ -70,13 +70,18 @@ impl Disk<'_> {
 
 /// Makes containerd and kubelet wait for these mounts, since they would otherwise fill the folders beneath.
 pub fn hold_services(plan: &mut Builder, paths: &[&str]) -> Result<()> {
+    hold_services_for(plan, "volumes", paths)
+}
+
+/// The same, in a drop-in that is named for this purpose.
+pub fn hold_services_for(plan: &mut Builder, purpose: &str, paths: &[&str]) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
     let entries = paths.iter().map(|path| ("RequiresMountsFor", unit::list_item(path)));
     let drop_in = UnitFile::default().section("Unit", entries);
     for service in [CONTAINERD, KUBELET] {
-        unit::ordering_drop_in(plan, &service.into(), "volumes", &drop_in)?;
+        unit::ordering_drop_in(plan, &service.into(), purpose, &drop_in)?;
     }
     Ok(())
 }

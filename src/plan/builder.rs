@@ -1,7 +1,7 @@
 //! Collects resources, and refuses a set that contradicts itself.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
 use super::{Check, Id, Kind, Plan, Resource, Spec, graph};
@@ -13,6 +13,14 @@ pub struct Builder {
     conflicts: Vec<Id>,
     checks: Vec<Check>,
     warnings: Vec<Problem>,
+}
+
+/// Opens a plan again, to lay more over it.
+impl From<Plan> for Builder {
+    fn from(plan: Plan) -> Self {
+        let resources = plan.resources.into_iter().map(|resource| (resource.id(), resource)).collect();
+        Self { resources, conflicts: Vec::new(), checks: plan.checks, warnings: plan.warnings }
+    }
 }
 
 impl Builder {
@@ -30,6 +38,33 @@ impl Builder {
         }
     }
 
+    /// Takes the place of any resource with the same ID, and keeps what that one needs and restarts.
+    pub fn replace(&mut self, spec: impl Into<Spec>) -> &mut Resource {
+        let spec = spec.into();
+        let resource = self.resources.entry(spec.id()).or_insert_with(|| Resource::new(spec.clone()));
+        resource.spec = spec;
+        resource
+    }
+
+    /// What needed it no longer does.
+    pub fn remove(&mut self, id: &Id) {
+        self.resources.remove(id);
+        for resource in self.resources.values_mut() {
+            resource.needs.remove(id);
+        }
+    }
+
+    /// Removes the downloads that only replaced resources were made from.
+    pub fn remove_unused_assets(&mut self) {
+        let used: BTreeSet<_> = self.iter().flat_map(|resource| graph::sources(&resource.spec)).collect();
+        let unused = self.resources.keys().filter(|id| id.kind == Kind::Asset && !used.contains(id));
+        unused.cloned().collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
+    }
+
+    pub fn get(&self, id: &Id) -> Option<&Resource> {
+        self.resources.get(id)
+    }
+
     pub fn get_mut(&mut self, id: &Id) -> Option<&mut Resource> {
         self.resources.get_mut(id)
     }
@@ -45,6 +80,10 @@ impl Builder {
 
     pub fn check(&mut self, check: Check) {
         self.checks.push(check);
+    }
+
+    pub fn checks_mut(&mut self) -> &mut [Check] {
+        &mut self.checks
     }
 
     pub fn warn(&mut self, problem: Problem) {

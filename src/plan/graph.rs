@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Call, Directory, File, Id, ImageSource, Kind, Resource, Spec, Unit};
+use super::{Call, Directory, File, Id, Image, ImageSource, Kind, Resource, Spec, Unit, Unpack};
 use crate::problem::{Code, Problem, Result};
 
 type Resources = BTreeMap<Id, Resource>;
@@ -54,20 +54,24 @@ fn precedes(other: &Resource, unit: &Unit) -> bool {
     }
 }
 
+/// The assets and certificates that it is made from.
+pub(super) fn sources(spec: &Spec) -> Vec<Id> {
+    match spec {
+        Spec::File(file) => file.content.sources(),
+        Spec::Unpack(Unpack { asset, .. }) | Spec::Image(Image { source: ImageSource::Import(asset), .. }) => {
+            vec![asset.clone()]
+        }
+        Spec::Call(Call::Discovery(call)) => vec![Id::new(Kind::Certificate, &call.client_certificate)],
+        _ => Vec::new(),
+    }
+}
+
 fn implied_needs(resource: &Resource, all: &Resources) -> BTreeSet<Id> {
     let of_kind = |kind: Kind| all.keys().filter(move |id| id.kind == kind).cloned();
-    let mut required = Vec::new();
+    let mut required = sources(&resource.spec);
     let mut if_planned: Vec<_> = resource.spec.path().map(containers).unwrap_or_default();
     match &resource.spec {
-        Spec::File(file) => required.extend(file.content.sources()),
-        Spec::Unpack(unpack) => required.push(unpack.asset.clone()),
         Spec::Command(command) => required.extend(command.after_change_of.iter().cloned()),
-        Spec::Call(Call::Discovery(call)) => required.push(Id::new(Kind::Certificate, &call.client_certificate)),
-        Spec::Image(image) => {
-            if let ImageSource::Import(asset) = &image.source {
-                required.push(asset.clone());
-            }
-        }
         Spec::Package(_) => required.extend(of_kind(Kind::AptSource)),
         // Some keys exist only once their module is loaded.
         Spec::Sysctl(sysctl) => if_planned.extend(of_kind(Kind::Module).chain([Id::of_path(Kind::File, &sysctl.file)])),

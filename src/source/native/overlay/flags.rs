@@ -1,0 +1,108 @@
+//! kubelet's command line, as every source plans it: one variable in an environment file.
+
+use std::collections::BTreeMap;
+
+use super::{files, text_of};
+use crate::host::env_file;
+use crate::node::env;
+use crate::plan::{Builder, File, Format};
+use crate::problem::Result;
+
+/// kops', EKS', and that of a token join.
+const VARIABLES: [&str; 3] = ["DAEMON_ARGS", "NODEADM_KUBELET_ARGS", "KUBELET_FLAGS"];
+
+pub struct Flags {
+    file: File,
+    variables: BTreeMap<String, String>,
+    variable: &'static str,
+    /// Each is `--name=value`, `--name`, or `--name` and its value.
+    list: Vec<Vec<String>>,
+    changed: bool,
+}
+
+impl Flags {
+    pub fn find(plan: &Builder) -> Option<Self> {
+        files(plan).filter(|file| file.format == Format::Env).find_map(|file| {
+            let variables = env_file::parse(text_of(file)?);
+            let variable = VARIABLES.into_iter().find(|name| variables.contains_key(*name))?;
+            let words = split(variables.get(variable)?);
+            let is_value = |word: &str| !word.starts_with('-') || word.parse::<f64>().is_ok();
+            let list = words.chunk_by(|_, next| is_value(next)).map(<[_]>::to_vec).collect();
+            Some(Self { file: file.clone(), variables, variable, list, changed: false })
+        })
+    }
+
+    /// kubelet takes the last.
+    pub fn value(&self, name: &str) -> Option<String> {
+        self.list.iter().rfind(|flag| name_of(flag) == name).map(|flag| value_of(flag))
+    }
+
+    /// Removes the flags with such a name, and gives their values.
+    pub fn take(&mut self, is_meant: impl Fn(&str) -> bool) -> Vec<String> {
+        let taken = self.list.extract_if(.., |flag| is_meant(&name_of(flag)));
+        let values: Vec<_> = taken.map(|flag| value_of(&flag)).collect();
+        self.changed |= !values.is_empty();
+        values
+    }
+
+    pub fn push(&mut self, flag: String) {
+        self.list.push(vec![flag]);
+        self.changed = true;
+    }
+
+    pub fn save(mut self, plan: &mut Builder) -> Result<()> {
+        if self.changed {
+            self.variables.insert(self.variable.to_owned(), env::arguments(self.list.concat()));
+            plan.replace(File { content: env::render(&self.variables)?.into(), ..self.file });
+        }
+        Ok(())
+    }
+}
+
+pub fn name_of(flag: &[String]) -> String {
+    let name = flag.first().and_then(|word| word.split('=').next());
+    name.unwrap_or_default().trim_start_matches('-').replace('_', "-")
+}
+
+fn value_of(flag: &[String]) -> String {
+    let joined = flag.first().and_then(|word| word.split_once('=')).map(|(_, value)| value);
+    joined.or(flag.get(1).map(String::as_str)).unwrap_or_default().to_owned()
+}
+
+/// As systemd splits `$NAME` on a command line.
+fn split(value: &str) -> Vec<String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut characters = value.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => word.get_or_insert_default().extend(characters.next()),
+            _ if quote == Some(character) => quote = None,
+            '"' | '\'' if quote.is_none() => {
+                quote = Some(character);
+                word.get_or_insert_default();
+            }
+            ' ' | '\t' | '\n' | '\r' if quote.is_none() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(character),
+        }
+    }
+    words.extend(word);
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::node::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn written_arguments_are_read_back(words in prop::collection::vec("[-a= \"'\\\\$\té]{0,6}", 0..5)) {
+            let variables = env_file::parse(&env::render([("A", env::arguments(&words))]).unwrap());
+            prop_assert_eq!(split(&variables["A"]), words);
+        }
+    }
+}
