@@ -13,9 +13,9 @@ mod ledger;
 mod meaning;
 mod order;
 mod pass;
-mod policy;
 #[allow(dead_code)]
 mod pods;
+mod policy;
 mod prepare;
 mod preview;
 mod remote;

@@ -14,6 +14,7 @@ use crate::problem::Result;
 pub const UNITS: &str = "/etc/systemd/system";
 pub const CNI_PLUGINS: &str = "/opt/cni/bin";
 pub const CONTAINERD_PROGRAMS: &str = "/usr/bin";
+pub const ECR_CREDENTIAL_PROVIDER: &str = "/etc/eks/image-credential-provider/ecr-credential-provider";
 pub const RUNC: &str = "/usr/sbin/runc";
 
 /// What is not given comes with the machine's image.
@@ -23,6 +24,7 @@ pub struct Programs {
     pub containerd: Option<Program>,
     pub runc: Option<Program>,
     pub cni: Option<Program>,
+    pub ecr_credential_provider: Option<Program>,
     pub pause_image: Option<String>,
     pub image_archives: Vec<Asset>,
 }
@@ -72,6 +74,9 @@ impl Programs {
         }
         if let Some(cni) = &self.cni {
             cni.unpack(plan, &["**/*"], &["**/LICENSE", "**/*.md"], CNI_PLUGINS);
+        }
+        if let Some(provider) = &self.ecr_credential_provider {
+            provider.install(plan, "ecr-credential-provider", ECR_CREDENTIAL_PROVIDER).only_before(KUBELET);
         }
         for archive in &self.image_archives {
             let asset = plan.add(archive.clone()).id();

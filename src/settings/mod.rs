@@ -17,6 +17,7 @@ use std::{fs, io};
 
 pub use daemon::{Aws, Daemon, Drift, Eks, Gce, Kops};
 pub use document::{Document, schema};
+pub use flaw::closest;
 use serde::Serialize;
 use tree::Tree;
 

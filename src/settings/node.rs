@@ -94,6 +94,8 @@ pub struct Assets {
     pub runc: Option<Download>,
     /// An archive of CNI plugins.
     pub cni: Option<Download>,
+    /// For EKS: the program that logs kubelet in to ECR.
+    pub ecr_credential_provider: Option<Download>,
 }
 
 #[derive(Deserialize, JsonSchema)]

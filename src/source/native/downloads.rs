@@ -27,6 +27,7 @@ pub fn programs(document: &Document, arch: Arch) -> Result<Programs> {
         containerd: program("containerd", &assets.containerd, true)?,
         runc: program("runc", &assets.runc, false)?,
         cni: program("cni", &assets.cni, true)?,
+        ecr_credential_provider: program("ecr_credential_provider", &assets.ecr_credential_provider, false)?,
         pause_image: images.pause.as_ref().map(|image| String::clone(image)),
         image_archives: archives.collect::<Result<_>>().map_err(|problem| problem.at("images.archives"))?,
     })
@@ -35,8 +36,8 @@ pub fn programs(document: &Document, arch: Arch) -> Result<Programs> {
 /// The architecture that the settings seem to be for.
 pub fn likely_arch(document: &Document) -> Arch {
     let assets = &document.assets;
-    let programs = [&assets.kubelet, &assets.containerd, &assets.runc, &assets.cni].into_iter().flatten();
-    let downloads = programs.chain(&document.images.archives).map(|download| &download.sha256);
+    let programs = [&assets.kubelet, &assets.containerd, &assets.runc, &assets.cni, &assets.ecr_credential_provider];
+    let downloads = programs.into_iter().flatten().chain(&document.images.archives).map(|download| &download.sha256);
     let mut hashes = downloads.chain(document.file.iter().flat_map(|file| &file.sha256));
     if hashes.all(|hashes| hashes.0.contains_key(&Arch::Amd64)) { Arch::Amd64 } else { Arch::Arm64 }
 }
