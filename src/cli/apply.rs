@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use super::terminal::Terminal;
 use super::{logging, process};
+use crate::daemon::cause::Order;
 use crate::daemon::control::{Connection, Request};
-use crate::daemon::node::Node;
+use crate::daemon::node::{Adjust, Node};
 use crate::daemon::pass::Report;
 use crate::daemon::schedule::{self, Urgency};
 use crate::problem::Result;
@@ -17,25 +18,29 @@ use crate::state::lock::Lock;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The boot config's path or URL. If it is valid, the daemon follows it from now on [default: the daemon's]
+    /// A config's path or URL. If it is valid, the daemon follows it from now on [default: the daemon's]
     source: Option<String>,
+    /// Also make a change that disturbs running pods or the cluster
+    #[arg(long)]
+    allow_disruption: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    let report = run(arguments.source.as_deref(), Some(0))?;
+    let (source, allow_disruption) = (arguments.source.clone(), arguments.allow_disruption);
+    let report = run(Request { order: Order::Apply, source, allow_disruption }, Some(0))?;
     Ok(super::exit_code(report.status.state.is_good()))
 }
 
 /// Passes until one settles the matter or `retries` is used up. `None` is for ever.
-pub fn run(source: Option<&str>, mut retries: Option<u64>) -> Result<Report> {
+pub fn run(mut request: Request, mut retries: Option<u64>) -> Result<Report> {
     super::require_root()?;
-    let source = source.map(super::absolute_source).transpose()?;
+    request.source = request.source.as_deref().map(super::absolute_source).transpose()?;
     process::adopt_unit_environment();
     logging::for_command();
     let began = Instant::now();
     process::block_on(async {
         loop {
-            let report = one_pass(source.clone()).await?;
+            let report = one_pass(request.clone(), None).await?;
             super::print_findings(&report.status.problems);
             super::print(|out, _| writeln!(out, "{}: {}", report.status.state, text::changes(report.changed.len())))?;
             if report.is_final() || retries == Some(0) {
@@ -47,8 +52,8 @@ pub fn run(source: Option<&str>, mut retries: Option<u64>) -> Result<Report> {
     })
 }
 
-async fn one_pass(source: Option<String>) -> Result<Report> {
-    let request = Request { source, ..Request::default() };
+/// `adjust` holds only if no daemon runs.
+pub async fn one_pass(request: Request, adjust: Option<Adjust>) -> Result<Report> {
     let mut terminal = Terminal::default();
     if let Some(daemon) = Connection::open().await? {
         return daemon.ask(&request, |update| terminal.show(update)).await;
@@ -56,7 +61,7 @@ async fn one_pass(source: Option<String>) -> Result<Report> {
     let _lock = Lock::take()?;
     let board = Board::new(false, |_| {});
     let mut updates = board.follow();
-    let mut node = Node::new(board.clone())?;
+    let mut node = Node::new(board.clone())?.adjusted(adjust);
     let follow = async {
         loop {
             if let Ok(update) = updates.recv().await {

@@ -4,11 +4,14 @@ mod apply;
 mod check;
 mod disks;
 mod eks_token;
+mod history;
 mod logging;
 mod nodeadm;
 mod nodeup;
+mod pause;
 mod plan;
 mod process;
+mod rollback;
 mod schema;
 mod status;
 mod terminal;
@@ -46,6 +49,14 @@ enum Command {
     Plan(plan::Arguments),
     /// Run one pass through the phases, in the daemon if it is running
     Apply(apply::Arguments),
+    /// List the node's revisions
+    History(history::Arguments),
+    /// Go back to an earlier revision, and stay on it until the config changes
+    Rollback(rollback::Arguments),
+    /// Stop applying new configs and repairing drift, also after a reboot
+    Pause,
+    /// End a pause
+    Resume,
     /// Validate a kops config, an EKS NodeConfig, an AKS node config or nodeupd's TOML, offline
     Check(check::Arguments),
     /// Print the JSON Schema of nodeupd's TOML
@@ -91,6 +102,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Status(arguments) => status::main(&arguments),
         Command::Plan(arguments) => plan::main(&arguments),
         Command::Apply(arguments) => apply::main(&arguments),
+        Command::History(arguments) => history::main(&arguments),
+        Command::Rollback(arguments) => rollback::main(&arguments),
+        Command::Pause => pause::main(true),
+        Command::Resume => pause::main(false),
         Command::Check(arguments) => check::main(&arguments),
         Command::Schema(arguments) => schema::main(&arguments),
         Command::Userdata(arguments) => userdata::main(&arguments),

@@ -1,27 +1,32 @@
 //! `nodeupd plan`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
 
 use super::{Output, process};
+use crate::cloud::aws::{LIFECYCLE_PATH, LifecycleState};
+use crate::daemon::choice::is_toml;
 use crate::daemon::preview::{self, Preview};
 use crate::digest::Digest;
 use crate::engine::{self, Change};
 use crate::facts;
 use crate::fetch::store::Location;
-use crate::plan::Resource;
-use crate::problem::Result;
+use crate::plan::{Concern, Resource};
+use crate::problem::{Code, OrProblem, Result};
 use crate::report::changes;
+use crate::report::history::write_concerns;
 use crate::report::status::Finding;
-use crate::source::Clients;
+use crate::settings::Settings;
 use crate::source::kops::offline::{self, StandIns};
 use crate::source::kops::snapshot::ChosenRelease;
+use crate::source::{Base, Clients, Config, Entry, aks, eks, native};
 
 #[derive(clap::Args, Default)]
 pub struct Arguments {
-    /// The boot config's path or URL [default: the daemon's]
+    /// A config's path or URL [default: the daemon's]
     source: Option<String>,
     /// Plan for a blank machine with these facts, not for this one; needs neither root nor a node
     #[arg(long, value_name = "FILE", requires = "source")]
@@ -32,6 +37,9 @@ pub struct Arguments {
     /// With --facts: a copy of the state store, in place of ConfigBase
     #[arg(long, value_name = "FOLDER", requires = "facts")]
     store: Option<PathBuf>,
+    /// With --facts: TOML to lay over the source, in place of the settings
+    #[arg(long, value_name = "FILE", requires = "facts")]
+    overlay: Option<PathBuf>,
     /// Write this machine's facts, without secrets, for use with --facts
     #[arg(long, value_name = "FILE", conflicts_with = "facts")]
     save_facts: Option<PathBuf>,
@@ -50,35 +58,38 @@ impl Arguments {
 struct Json<'a> {
     version: u32,
     config_hash: Digest,
-    kops_release: &'a ChosenRelease,
+    kops_release: Option<&'a ChosenRelease>,
     changes: &'a [Change],
+    concerns: &'a [Concern],
     resources: &'a [Resource],
     problems: &'a [Finding],
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let source = arguments.source.as_deref().map(super::absolute_source).transpose()?;
-    let Preview { snapshot, planned, changes } = match (&arguments.facts, &source) {
+    let Preview { config, facts, planned, changes, concerns } = match (&arguments.facts, &source) {
         (Some(facts), Some(source)) => process::block_on(of_blank_machine(source, facts, arguments))?,
         _ => {
             super::require_root()?;
             process::adopt_unit_environment();
-            process::block_on(preview::of_this_machine(source.as_deref()))?
+            process::block_on(preview::of_this_machine(source.as_ref()))?
         }
     };
     if let Some(path) = &arguments.save_facts {
-        facts::file::save(path, &snapshot.facts)?;
+        facts::file::save(path, &facts)?;
     }
     let problems: Vec<_> = planned.warnings.into_iter().map(Finding::warning).collect();
     match arguments.output {
         Output::Text => {
             super::print(|out, style| changes::write_changes(out, &changes, style))?;
+            super::print(|out, style| write_concerns(out, &concerns, style))?;
             super::print_findings(&problems);
         }
         Output::Json => super::print_json(&Json {
             version: 1,
-            config_hash: snapshot.config_hash(),
-            kops_release: &snapshot.release,
+            config_hash: config.hash(),
+            kops_release: config.base.kops().map(|snapshot| &snapshot.release),
+            concerns: &concerns,
             changes: &changes,
             resources: planned.plan.resources(),
             problems: &problems,
@@ -88,9 +99,26 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 async fn of_blank_machine(source: &str, facts: &Path, arguments: &Arguments) -> Result<Preview> {
-    let stand_ins = StandIns { node_config: arguments.node_config.clone(), store: arguments.store.clone() };
-    let (facts, source) = (facts::file::load(facts)?, Location::parse(source)?);
-    let (snapshot, warming) = offline::load(&Clients::default().stores, &source, facts, &stand_ins).await?;
-    let planned = snapshot.plan(warming)?;
-    Ok(Preview { changes: engine::preview_blank(&planned.plan), snapshot, planned })
+    let (facts, source, clients) = (facts::file::load(facts)?, Location::parse(source)?, Clients::default());
+    let toml = source.local_path().filter(|path| is_toml(path));
+    let mut settings = Settings::default();
+    for path in toml.into_iter().chain(arguments.overlay.as_deref()) {
+        let text = fs::read_to_string(path).or_problem(Code::ConfigMissing, path.display())?;
+        settings = settings.with(path.display(), &text)?;
+    }
+    let entry = if toml.is_some() { Entry::Native } else { Entry::read(&clients, &source).await? };
+    let provider = entry.provider(&settings);
+    let base = match entry {
+        Entry::Kops(boot) => {
+            let stand_ins = StandIns { node_config: arguments.node_config.clone(), store: arguments.store.clone() };
+            Base::Kops(Box::new(offline::load(&clients.stores, &source, *boot, facts.clone(), &stand_ins).await?))
+        }
+        Entry::Eks(input) => Base::Eks(Box::new(eks::Snapshot::offline(input, facts.clone())?)),
+        Entry::Aks(input) => Base::Aks(Box::new(aks::Snapshot::offline(input, facts.clone())?)),
+        Entry::Native => Base::Native,
+    };
+    let config = Config { provider, base, own: native::Snapshot::offline(&settings, facts.clone())? };
+    let is_warm = facts.metadata.get(LIFECYCLE_PATH).is_some_and(|state| LifecycleState::from(state).is_warm());
+    let planned = config.plan(is_warm && config.can_be_warm()?)?;
+    Ok(Preview { changes: engine::preview_blank(&planned.plan), concerns: Vec::new(), config, facts, planned })
 }

@@ -1,112 +1,125 @@
-//! What a pass must know before its phases: the settings, the boot config, and whose the saved state is.
+//! What a pass must know before its phases: the settings, the source's first document, and whose the saved state is.
 
 use std::path::Path;
-use std::{fs, io};
 
+use super::choice::{self, Choice};
 use super::pass::{Cause, Halt, Pass, Standing};
 use super::schedule::Urgency;
 use crate::cloud::Provider;
 use crate::digest::Digest;
 use crate::engine::Engine;
 use crate::fetch::store::Location;
-use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings::Settings;
-use crate::source::Saved;
 use crate::source::kops::boot::{self, Boot, Origin};
-use crate::source::kops::snapshot::Snapshot;
+use crate::source::{Config, Entry};
+use crate::state::history::History;
 use crate::state::phases::{Phase, Phases};
 use crate::state::{self, paths};
 
 pub struct Lead {
     pub provider: Provider,
-    pub boot: Result<Boot>,
-    pub saved: Option<Snapshot>,
+    pub entry: Result<Entry>,
+    pub saved: Option<Config>,
     /// Why the metadata service could not be asked, in which case nothing else in the cloud can.
     pub cut_off: Option<Problem>,
     /// The key of `fetch-config`.
     pub key: Digest,
 }
 
-/// The boot config to use, unless an operator names another.
-pub fn source(settings: &Settings, phases: &Phases) -> String {
-    let chosen = phases.chosen_source.as_ref().filter(|chosen| chosen.in_place_of == settings.kops.conf);
-    let named = chosen.map(|chosen| &chosen.location).or(settings.kops.conf.as_ref());
-    named.map_or_else(|| boot::default_location().to_owned(), String::clone)
-}
-
-/// No metadata service is asked until a boot config, new or saved, names the cloud.
+/// No metadata service is asked until the firmware, a setting or a source, new or saved, names the cloud.
 pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
-    let saved = state::load_or_set_aside::<Saved>(Path::new(paths::FETCHED), &mut pass.node.lasting);
-    let mut saved = pass.or_halt(saved)?.map(|saved| saved.kops);
-    let settings_read = Settings::load().map(|settings| pass.node.use_settings(settings));
-    let source = pass.cause.named_source().cloned().unwrap_or_else(|| source(&pass.node.settings, &pass.node.phases));
-    let key = pass.key(&(env!("CARGO_PKG_VERSION"), &source, &pass.node.settings.kops));
-    let boot = match settings_read {
-        Ok(()) => read_boot(pass, &source, saved.as_ref(), key).await,
+    let saved = state::load_or_set_aside::<Config>(Path::new(paths::FETCHED), &mut pass.node.lasting);
+    let mut saved = pass.or_halt(saved)?;
+    let settings = Settings::load();
+    let last_valid = settings.as_ref().unwrap_or(&pass.node.settings);
+    let named = choice::named(last_valid, &pass.node.phases, pass.cause.named_source());
+    let named_at = named.as_deref().and_then(|named| Location::parse(named).ok());
+    named_at.iter().for_each(|location| pass.watch(location));
+    let shown = named_at.as_ref().map_or_else(|| boot::default_location().to_owned(), ToString::to_string);
+    pass.node.board.edit(|status| status.source = status.source.take().filter(|_| named.is_none()).or(Some(shown)));
+
+    let location = settings.and_then(|settings| Choice::new(settings, named.as_deref())).map(|choice| {
+        pass.node.use_settings(choice.settings);
+        choice.location
+    });
+    let settings = &pass.node.settings;
+    let key = pass.key(&(env!("CARGO_PKG_VERSION"), &named, &settings.kops, settings.description()));
+    let entry = match location {
+        Ok(location) => read_entry(pass, location, saved.as_ref(), key).await,
         Err(problem) => Err(problem),
     };
-    let saved_provider = || Some(saved.as_ref()?.boot.as_boot_config().ok()?.0.cloud_provider);
-    let provider =
-        match boot.as_ref().map(|boot| boot.config.cloud_provider).or_else(|problem| saved_provider().ok_or(problem)) {
-            Ok(provider) => provider,
-            Err(problem) => {
-                if problem.code == Code::ConfigMissing {
-                    pass.standing = Standing::NoConfig;
-                    let is_watched = Location::parse(&source).is_ok_and(|location| location.local_path().is_some());
-                    pass.retry(if is_watched { Urgency::Low } else { Urgency::High });
-                }
-                let running = pass.begin(Phase::FetchConfig);
-                return Err(pass.fail(running, [Finding::error(problem.clone())]));
+    let provider = match (&entry, &saved) {
+        (Ok(entry), _) => entry.provider(&pass.node.settings),
+        (Err(_), Some(saved)) => saved.provider,
+        (Err(problem), None) => {
+            if problem.code == Code::ConfigMissing {
+                pass.standing = Standing::NoConfig;
+                let is_watched = named_at.is_none_or(|location| location.local_path().is_some());
+                pass.retry(if is_watched { Urgency::Low } else { Urgency::High });
             }
-        };
+            let running = pass.begin(Phase::FetchConfig);
+            return Err(pass.fail(running, [Finding::error(problem.clone())]));
+        }
+    };
     let cut_off = confirm_instance(pass, provider, &mut saved).await?.err();
     if cut_off.is_some() {
         pass.retry(Urgency::Medium);
     }
-    if let Ok(boot) = &boot
-        && saved.as_ref().is_some_and(|saved| is_withdrawn(pass, saved, boot))
+    if let Ok(entry) = &entry
+        && saved.as_ref().is_some_and(|saved| is_withdrawn(pass, saved, entry))
     {
         let applied = go_back_to_applied(&mut pass.node.lasting);
         saved = pass.or_halt(applied)?;
     }
-    Ok(Lead { provider, boot, saved, cut_off, key })
+    Ok(Lead { provider, entry, saved, cut_off, key })
 }
 
-/// A config that never ran is no fallback once the boot config has moved away from it.
-fn is_withdrawn(pass: &Pass<'_>, fetched: &Snapshot, boot: &Boot) -> bool {
-    let is_still_pinned = boot.is_pinned() && boot.config.verify(fetched.config.bytes()).is_ok();
-    fetched.boot != boot.document && !is_still_pinned && pass.node.phases.applied_hash != Some(fetched.config_hash())
+/// A config that never ran is no fallback once the source has moved away from it.
+fn is_withdrawn(pass: &Pass<'_>, fetched: &Config, entry: &Entry) -> bool {
+    let is_still_pinned = matches!((entry, fetched.base.kops()), (Entry::Kops(boot), Some(fetched))
+        if boot.is_pinned() && boot.config.verify(fetched.config.bytes()).is_ok());
+    !entry.led_to(&fetched.base) && !is_still_pinned && pass.node.phases.applied_hash != Some(fetched.hash())
 }
 
-fn go_back_to_applied(warnings: &mut Vec<Problem>) -> Result<Option<Snapshot>> {
-    let applied = state::load_or_set_aside::<Saved>(Path::new(paths::APPLIED), warnings)?;
-    applied
-        .as_ref()
-        .map_or_else(|| remove(paths::FETCHED), |applied| state::save(Path::new(paths::FETCHED), applied))?;
-    Ok(applied.map(|applied| applied.kops))
+fn go_back_to_applied(warnings: &mut Vec<Problem>) -> Result<Option<Config>> {
+    let fetched = Path::new(paths::FETCHED);
+    let applied = state::load_or_set_aside::<Config>(Path::new(paths::APPLIED), warnings)?;
+    applied.as_ref().map_or_else(|| state::remove(fetched), |applied| state::save(fetched, applied))?;
+    Ok(applied)
 }
 
-async fn read_boot(pass: &mut Pass<'_>, source: &str, saved: Option<&Snapshot>, key: Digest) -> Result<Boot> {
-    let location = Location::parse(source)?;
-    pass.node.board.edit(|status| status.source = Some(location.to_string()));
-    pass.watch(&location);
+async fn read_entry(
+    pass: &mut Pass<'_>,
+    location: Option<Location>,
+    saved: Option<&Config>,
+    key: Digest,
+) -> Result<Entry> {
     let settled = pass.node.phases.result(Phase::FetchConfig, key).is_some() && !pass.cause.suggests_remote_change();
-    let boot = match saved {
-        Some(saved) if settled && location.local_path().is_none() => Boot::parse(saved.boot.clone())?,
-        _ => Boot::read(&pass.node.clients.stores, &location).await?,
+    location.iter().for_each(|location| pass.watch(location));
+    let entry = match (&location, saved.and_then(|saved| saved.base.kops())) {
+        (Some(location), Some(saved)) if settled && location.local_path().is_none() => {
+            Entry::Kops(Box::new(Boot::parse(saved.boot.clone())?))
+        }
+        (Some(location), _) => Entry::read(&pass.node.clients, location).await?,
+        (None, _) => Entry::discover(&pass.node.clients, &pass.node.settings).await?,
     };
-    if let Origin::Store(document) = boot.origin()? {
+    pass.node.follows_aks = matches!(entry, Entry::Aks(_));
+    pass.node.board.edit(|status| status.source = Some(entry.origin()));
+    if let Entry::Kops(boot) = &entry
+        && let Origin::Store(document) = boot.origin()?
+    {
         pass.watch(&document);
     }
-    Ok(boot)
+    Ok(entry)
 }
 
 /// A disk image may carry another instance's state. The inner error is that the cloud could not be asked.
 async fn confirm_instance(
     pass: &mut Pass<'_>,
     provider: Provider,
-    saved: &mut Option<Snapshot>,
+    saved: &mut Option<Config>,
 ) -> Result<Result<()>, Halt> {
     if pass.node.instance_confirmed && !matches!(pass.cause, Cause::Operator { .. }) {
         return Ok(Ok(()));
@@ -120,6 +133,7 @@ async fn confirm_instance(
         tracing::warn!("the state on this disk is that of instance {earlier}: dropping it, and keeping the cache");
         pass.or_halt(drop_state())?;
         *saved = None;
+        pass.node.history = History::default();
         pass.node.phases = Phases { chosen_source: pass.node.phases.chosen_source.take(), ..Phases::default() };
     }
     pass.node.phases.instance = instance;
@@ -130,12 +144,6 @@ async fn confirm_instance(
 /// The file that names the instance is replaced last, so that a crash in between only means doing this again.
 fn drop_state() -> Result<()> {
     Engine::forget_instance(Path::new(paths::ENGINE))?;
-    [paths::FETCHED, paths::APPLIED].into_iter().try_for_each(remove)
-}
-
-fn remove(path: &str) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result.or_problem(Code::StateUnwritable, path),
-    }
+    History::forget()?;
+    [paths::FETCHED, paths::APPLIED].into_iter().try_for_each(|path| state::remove(Path::new(path)))
 }

@@ -1,6 +1,7 @@
 //! The daemon: it runs a pass through the phases, and then waits for a reason to run another.
 
 pub mod cause;
+pub mod choice;
 pub mod control;
 pub mod drift;
 mod lead;
@@ -9,8 +10,10 @@ pub mod pass;
 mod phases;
 pub mod preview;
 mod remote;
+mod revisions;
 pub mod schedule;
 pub mod takeover;
+mod target;
 mod waker;
 pub mod watch;
 
@@ -98,7 +101,8 @@ async fn serve(hangup: Signal) -> Result<()> {
         let retry = next.retry.zip(failing_since);
         let retry = retry.map(|((urgency, cause), since)| (schedule::retry(urgency, since.elapsed()), cause));
         let poll = (schedule::jittered(node.settings.daemon.poll_interval()), Cause::Poll);
-        cause = waker.wait(&inputs(), retry.into_iter().chain([poll])).await;
+        let due = next.change_due_in.map(|delay| (delay, Cause::Resume));
+        cause = waker.wait(&inputs(), retry.into_iter().chain(due).chain([poll])).await;
     }
 }
 

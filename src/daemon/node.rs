@@ -1,20 +1,26 @@
 //! What lasts from one pass to the next.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use tokio::sync::watch;
 
 use super::pass::{Cause, Inputs, Next, Pass, Report};
-use crate::cloud::aws::Aws;
+use crate::cloud::aws::{Aws, LifecycleState};
 use crate::digest::Digest;
 use crate::engine::Engine;
-use crate::fetch::assets::{Cache, NODEUP_CACHE};
+use crate::fetch::assets::{AssetKey, Cache, NODEUP_CACHE};
+use crate::plan::Plan;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::report::board::Board;
 use crate::settings::Settings;
-use crate::source::Clients;
+use crate::source::{Clients, Config, Planned};
+use crate::state::history::History;
 use crate::state::paths;
 use crate::state::phases::Phases;
+
+/// What a command line that stands in for another program's changes in each plan.
+pub type Adjust = Box<dyn Fn(Plan) -> Result<Plan> + Send + Sync>;
 
 /// Only the holder of the lock may have one.
 pub struct Node {
@@ -25,7 +31,13 @@ pub struct Node {
     /// The last that were valid.
     pub(super) settings: Settings,
     pub(super) phases: Phases,
-    /// Whether `phases` has been read from disk.
+    pub(super) history: History,
+    /// The assets of each retained revision that has been planned so far.
+    pub(super) assets: BTreeMap<Digest, BTreeSet<AssetKey>>,
+    /// Whether the source was an AKS node config when it could last be read.
+    pub(super) follows_aks: bool,
+    pub(super) adjust: Option<Adjust>,
+    /// Whether `phases` and `history` have been read from disk.
     pub(super) started: bool,
     /// Whether the cloud has confirmed that the state is this instance's.
     pub(super) instance_confirmed: bool,
@@ -48,6 +60,10 @@ impl Node {
             boot_id,
             settings,
             phases: Phases::default(),
+            history: History::default(),
+            assets: BTreeMap::new(),
+            follows_aks: false,
+            adjust: None,
             started: false,
             instance_confirmed: false,
             hook_tried: None,
@@ -55,6 +71,24 @@ impl Node {
             drift: super::drift::Memory::default(),
             inputs: watch::Sender::default(),
         })
+    }
+
+    #[must_use]
+    pub fn adjusted(self, adjust: Option<Adjust>) -> Self {
+        Self { adjust, ..self }
+    }
+
+    /// For this machine as it is now.
+    pub(super) fn plan(&self, config: &Config) -> Result<Planned> {
+        let mut planned = config.on_this_machine()?.plan(self.is_warm())?;
+        if let Some(adjust) = &self.adjust {
+            planned.plan = adjust(Plan::clone(&planned.plan))?.into();
+        }
+        Ok(planned)
+    }
+
+    pub(super) fn is_warm(&self) -> bool {
+        self.phases.lifecycle.as_ref().is_some_and(LifecycleState::is_warm)
     }
 
     /// Safe to cancel, just as the process is safe to kill.

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
 pub use super::cause::Cause;
+use super::drift::Managed;
 use super::lead;
 use super::node::Node;
 use super::phases::{apply, fetch, hook, seed, warm_pool};
@@ -15,32 +16,37 @@ use super::schedule::Urgency;
 use crate::cloud::aws::LifecycleState;
 use crate::digest::{Digest, Hasher};
 use crate::fetch::store::Location;
-use crate::plan::{Id, Plan};
-use crate::problem::{Code, Result};
+use crate::plan::Id;
+use crate::problem::{Code, Problem, Result};
 use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
 use crate::settings;
-use crate::source::kops;
+use crate::source::{Entry, aks};
 use crate::state::phases::{Finished, Phase, Summary};
-use crate::state::{self, paths};
+use crate::state::{self, paths, pause};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub status: Status,
     pub changed: Vec<Id>,
+    /// The revision that an operator's rollback made.
+    pub restored: Option<u32>,
 }
 
 impl Report {
     /// Whether trying again at once is pointless.
     pub fn is_final(&self) -> bool {
-        let is_registered = |found: &Finding| found.is_error() && found.code == Code::AlreadyRegistered;
+        let is_settled = |found: &Finding| {
+            found.is_error() && (found.code == Code::AlreadyRegistered || found.code.awaits_decision())
+        };
         let Status { state, problems, .. } = &self.status;
-        state.is_good() || *state == State::Degraded && problems.iter().any(is_registered)
+        state.is_good() || *state == State::Degraded && problems.iter().any(is_settled)
     }
 }
 
 /// What a pass leaves to do.
 pub struct Next {
     pub retry: Option<(Urgency, Cause)>,
+    pub change_due_in: Option<Duration>,
 }
 
 /// What a pass has read, and so what a new one should follow a change of.
@@ -50,12 +56,13 @@ pub struct Inputs {
     /// The lifecycle state, where there is one to poll.
     pub lifecycle: Option<Option<LifecycleState>>,
     /// The plan that the machine has been brought in line with.
-    pub managed: Option<Arc<Plan>>,
+    pub managed: Option<Arc<Managed>>,
 }
 
 impl Default for Inputs {
     fn default() -> Self {
-        let files = [settings::MAIN_FILE, settings::DROP_INS, kops::boot::default_location()].map(PathBuf::from).into();
+        let mut files = Entry::discovered_at();
+        files.extend([settings::MAIN_FILE, settings::DROP_INS].map(PathBuf::from));
         Self { files, lifecycle: None, managed: None }
     }
 }
@@ -69,6 +76,9 @@ pub(super) struct Pass<'a> {
     retry: Option<Urgency>,
     pub findings: Vec<Finding>,
     pub changed: Vec<Id>,
+    pub restored: Option<u32>,
+    pub change_due_in: Option<Duration>,
+    pub paused: bool,
     /// What the state is if no error is found, and `Degraded` or `Failed` if one is.
     pub standing: Standing,
 }
@@ -76,6 +86,8 @@ pub(super) struct Pass<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
     NoConfig,
+    /// It has a config, which it may only report on.
+    Reporting,
     Down,
     Warm,
     Running,
@@ -84,8 +96,9 @@ pub(super) enum Standing {
 impl Pass<'_> {
     pub async fn run(node: &mut Node, cause: Cause) -> (Report, Next) {
         node.inputs.send_replace(Inputs::default());
-        let (findings, changed) = Default::default();
-        let mut pass = Pass { node, cause, retry: None, findings, changed, standing: Standing::Down };
+        let (retry, findings, changed, restored, change_due_in) = Default::default();
+        let (paused, standing) = (pause::is_set(), Standing::Down);
+        let mut pass = Pass { node, cause, retry, findings, changed, restored, change_due_in, paused, standing };
         let halted = pass.phases().await.is_err();
         pass.conclude(halted)
     }
@@ -95,14 +108,30 @@ impl Pass<'_> {
             self.node.board.edit(|status| status.state = State::Working);
             let phases = state::load_or_set_aside(Path::new(paths::PHASES), &mut self.node.lasting);
             self.node.phases = self.or_halt(phases)?.unwrap_or_default();
+            let history = state::load_or_set_aside(Path::new(paths::HISTORY), &mut self.node.lasting);
+            self.node.history = self.or_halt(history)?.unwrap_or_default();
             self.node.started = true;
         }
+        self.recover().await;
         let lead = lead::find(self).await?;
         seed::run(self, lead.provider).await?;
-        let snapshot = fetch::run(self, lead).await?;
-        warm_pool::run(self, &snapshot).await?;
-        let hook_group = apply::run(self, &snapshot).await?;
-        hook::run(self, hook_group).await
+        let config = fetch::run(self, lead).await?;
+        warm_pool::run(self, &config).await?;
+        let planned = apply::run(self, config).await?;
+        hook::run(self, &planned.hooks).await
+    }
+
+    /// Undoes an apply that was cut short, which needs no source and so need not wait for one.
+    async fn recover(&mut self) {
+        if self.node.phases.finished.contains_key(&Phase::Apply) {
+            return;
+        }
+        let outcome = self.node.engine.recover(&self.node.board.progress()).await;
+        // The apply that follows tries again, and reports what is still wrong.
+        for (_, problem) in &outcome.errors {
+            tracing::warn!(problem = %problem.code, "{}", problem.message);
+        }
+        self.node.lasting.extend(outcome.warnings.into_iter().filter(|problem| problem.code == Code::StateDamaged));
     }
 
     /// A phase's key. All phases run again in a new boot.
@@ -184,21 +213,29 @@ impl Pass<'_> {
         let any_error = self.findings.iter().any(Finding::is_error);
         let state = match self.standing {
             Standing::NoConfig => State::Waiting,
+            Standing::Reporting => State::Degraded,
             Standing::Down => State::Failed,
             _ if any_error => State::Degraded,
             Standing::Warm => State::Warm,
             Standing::Running => State::Ready,
         };
+        let may_pass = |finding: &Finding| finding.is_error() && !finding.code.awaits_decision();
         match state {
             State::Failed => self.retry(Urgency::High),
-            State::Degraded if self.retry.is_none() => self.retry(Urgency::Medium),
+            State::Degraded if self.retry.is_none() && self.findings.iter().any(may_pass) => {
+                self.retry(Urgency::Medium)
+            }
             _ => {}
         }
         let calls_for_fetch = |finding: &Finding| {
-            finding.phase != Some(Phase::CompleteLifecycleHook) && (finding.is_error() || finding.code.will_pass())
+            finding.phase != Some(Phase::CompleteLifecycleHook) && (may_pass(finding) || finding.code.will_pass())
         };
         let cause = if self.findings.iter().any(calls_for_fetch) { Cause::Retry } else { Cause::Resume };
-        let next = Next { retry: self.retry.map(|urgency| (urgency, cause)) };
+        let next = Next { retry: self.retry.map(|urgency| (urgency, cause)), change_due_in: self.change_due_in };
+        if self.paused {
+            let problem = Problem::new(Code::Paused, "new configs and drift are only reported");
+            self.findings.push(Finding::warning(problem));
+        }
         let mut problems: Vec<Finding> = Vec::new();
         for finding in self.findings.into_iter().chain(self.node.lasting.iter().cloned().map(Finding::warning)) {
             if !problems.iter().any(|seen| (seen.code, &seen.message) == (finding.code, &finding.message)) {
@@ -212,6 +249,8 @@ impl Pass<'_> {
             status.state = state;
             status.problems = problems;
             status.passes += 1;
+            status.paused = self.paused;
+            status.revision = self.node.history.current().map(|entry| entry.number);
             status.last_change.clone_from(&self.node.phases.last_change);
             status.config_hash = self.node.phases.applied_hash.or(status.config_hash);
             status.waiting_for = match state {
@@ -225,7 +264,13 @@ impl Pass<'_> {
                 *phase = PhaseStatus::failed(phase.name, phase.seconds);
             }
         });
-        (Report { status: board.status(), changed: self.changed }, next)
+        let status = board.status();
+        if (self.node.follows_aks || Path::new(aks::CONFIG).exists())
+            && let Err(problem) = aks::report(&status)
+        {
+            tracing::warn!(problem = %problem.code, "{}", problem.message);
+        }
+        (Report { status, changed: self.changed, restored: self.restored }, next)
     }
 }
 

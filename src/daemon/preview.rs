@@ -2,43 +2,55 @@
 
 use std::path::Path;
 
-use super::lead;
+use super::choice::{self, Choice};
 use super::node::{boot_id, engine};
-use super::phases::warm_pool;
-use crate::cloud::aws::LIFECYCLE_PATH;
+use crate::cloud::aws::{LIFECYCLE_PATH, LifecycleState};
 use crate::engine::Change;
-use crate::fetch::store::Location;
+use crate::facts::Facts;
+use crate::plan::{self, Concern};
 use crate::problem::Result;
 use crate::settings::Settings;
-use crate::source::kops::boot::Boot;
-use crate::source::kops::load::{Loaded, Loader};
-use crate::source::kops::snapshot::{Planned, Snapshot};
-use crate::source::{Clients, Saved};
+use crate::source::{Clients, Config, Entry, Planned, native};
 use crate::state::phases::Phases;
 use crate::state::{self, paths};
 
 pub struct Preview {
-    /// Its facts include the lifecycle state, so that they give the same plan elsewhere.
-    pub snapshot: Snapshot,
+    pub config: Config,
+    /// They include the lifecycle state, so that they give the same plan elsewhere.
+    pub facts: Facts,
     pub planned: Planned,
     pub changes: Vec<Change>,
+    /// Against the revision that runs.
+    pub concerns: Vec<Concern>,
 }
 
-pub async fn of_this_machine(source: Option<&str>) -> Result<Preview> {
+pub async fn of_this_machine(source: Option<&String>) -> Result<Preview> {
     let (settings, clients) = (Settings::load()?, Clients::default());
     let phases: Phases = state::load(Path::new(paths::PHASES))?.unwrap_or_default();
-    let location = Location::parse(&source.map_or_else(|| lead::source(&settings, &phases), str::to_owned))?;
-    let boot = Boot::read(&clients.stores, &location).await?;
-    let saved = state::load::<Saved>(Path::new(paths::FETCHED))?.map(|saved| saved.kops);
-    let cloud = clients.cloud(boot.config.cloud_provider, &settings);
-    let loader =
-        Loader { clients: &clients, cloud: &cloud, settings: &settings.kops, boot: &boot, saved: saved.as_ref() };
-    let Loaded { snapshot, kept_because } = loader.load().await?;
-    let mut snapshot = snapshot.on_this_machine()?;
-    let lifecycle = if warm_pool::applies_to(&boot.config) { clients.aws.lifecycle_state().await? } else { None };
-    let mut planned = snapshot.plan(warm_pool::is_warm(lifecycle.as_ref()))?;
+    let named = choice::named(&settings, &phases, source);
+    let Choice { settings, location } = Choice::new(settings, named.as_deref())?;
+    let entry = match &location {
+        Some(location) => Entry::read(&clients, location).await?,
+        None => Entry::discover(&clients, &settings).await?,
+    };
+    let (provider, saved) = (entry.provider(&settings), state::load::<Config>(Path::new(paths::FETCHED))?);
+    let (base, kept_because) = entry.load(&clients, &settings, saved.as_ref().map(|saved| &saved.base)).await?;
+    let own = native::Snapshot::load(&clients, &settings, provider, saved.as_ref().map(|saved| &saved.own)).await?;
+    let config = Config { provider, base, own }.on_this_machine()?;
+
+    let lifecycle = if config.can_be_warm()? { clients.aws.lifecycle_state().await? } else { None };
+    let warm = lifecycle.as_ref().is_some_and(LifecycleState::is_warm);
+    let mut planned = config.plan(warm)?;
     planned.warnings.extend(kept_because);
-    snapshot.facts.metadata.0.extend(lifecycle.map(|state| (LIFECYCLE_PATH.to_owned(), state.to_string())));
+    let mut facts = config.facts().clone();
+    facts.metadata.0.extend(lifecycle.map(|state| (LIFECYCLE_PATH.to_owned(), state.to_string())));
+
+    let concerns = match state::load::<Config>(Path::new(paths::APPLIED))? {
+        Some(running) => {
+            plan::compare(&running.with_identity_of(&config).on_this_machine()?.plan(warm)?.plan, &planned.plan)
+        }
+        None => Vec::new(),
+    };
     let changes = engine(&clients, &settings, &boot_id()?).preview(&planned.plan).await?;
-    Ok(Preview { snapshot, planned, changes })
+    Ok(Preview { config, facts, planned, changes, concerns })
 }

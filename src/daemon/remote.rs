@@ -15,7 +15,7 @@ use crate::source::kops::schema::BootConfig;
 use crate::source::kops::{boot, controller};
 
 pub struct Services<'a> {
-    pub boot: &'a BootConfig,
+    pub kops: Option<&'a BootConfig>,
     pub cloud: Arc<dyn Cloud>,
     pub aws: &'a Aws,
 }
@@ -24,12 +24,13 @@ impl Remote for Services<'_> {
     fn sign(&self, requests: Vec<SigningRequest>) -> BoxFuture<'_, Result<BTreeMap<String, String>>> {
         Box::pin(async move {
             let Some(issuer) = requests.first().map(|request| &request.issuer) else { return Ok(BTreeMap::new()) };
+            let config = self.kops.ok_or_else(|| Problem::new(Code::CertificateFailed, "no server can sign it"))?;
             // Whichever server gave the config can sign too, and needs no DNS record or hosts entry.
-            let mut servers = boot::servers(self.boot).unwrap_or_default();
+            let mut servers = boot::servers(config).unwrap_or_default();
             if !servers.contains(&issuer.server) {
                 servers.push(issuer.server.clone());
             }
-            let client = boot::controller_client(self.boot, self.cloud.clone(), Some(&issuer.server_trust));
+            let client = boot::controller_client(config, self.cloud.clone(), Some(&issuer.server_trust));
             client.sign(&servers, &requests).await
         })
     }

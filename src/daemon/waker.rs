@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::control::{Job, Request};
+use super::drift::Sentry;
 use super::pass::{Cause, Inputs, Report};
 use super::schedule::{self, LIFECYCLE_IN_SERVICE, LIFECYCLE_WHILE_WARM};
 use super::watch::Watcher;
@@ -19,6 +20,14 @@ use crate::cloud::aws::{Aws, LifecycleState};
 const SETTLE: Duration = Duration::from_millis(50);
 
 pub struct Waker {
+    news: News,
+    sentry: Sentry,
+    /// A timer that drift came before. It stands, or steady drift would keep the poll from ever coming.
+    overtaken: Option<(Instant, Cause)>,
+}
+
+/// The reasons that may also cut a pass short.
+struct News {
     hangup: Signal,
     jobs: mpsc::Receiver<Job>,
     watcher: Option<Watcher>,
@@ -32,46 +41,59 @@ pub struct Waker {
 impl Waker {
     pub fn new(hangup: Signal, jobs: mpsc::Receiver<Job>, aws: Arc<Aws>) -> Self {
         let watcher = Watcher::new().inspect_err(|error| tracing::warn!("local files are only polled: {error}")).ok();
-        let mut waker = Self { hangup, jobs, watcher, aws, missed: false, askers: Vec::new() };
-        waker.watch(&Inputs::default());
-        waker
-    }
-
-    fn watch(&mut self, inputs: &Inputs) {
-        self.missed |= self.watcher.as_mut().is_some_and(|watcher| watcher.watch(inputs.files.iter().cloned()));
+        let mut news = News { hangup, jobs, watcher, aws, missed: false, askers: Vec::new() };
+        news.watch(&Inputs::default());
+        Self { news, sentry: Sentry::new(), overtaken: None }
     }
 
     /// The pass will read every file afresh.
     pub fn pass_begins(&mut self) {
-        self.missed = false;
-        self.watcher.iter_mut().for_each(Watcher::drain);
+        self.news.missed = false;
+        self.news.watcher.iter_mut().for_each(Watcher::drain);
     }
 
     pub fn answer(&mut self, report: &Report) {
-        for asker in self.askers.drain(..) {
+        for asker in self.news.askers.drain(..) {
             asker.send(report.clone()).ok();
         }
     }
 
     /// Between passes.
     pub async fn wait(&mut self, inputs: &Inputs, timers: impl IntoIterator<Item = (Duration, Cause)>) -> Cause {
-        self.watch(inputs);
-        if self.missed {
+        let timers = timers.into_iter().map(|(delay, cause)| (Instant::now() + delay, cause));
+        let timer = timers.chain(self.overtaken.take()).min_by_key(|(time, _)| *time);
+        self.news.watch(inputs);
+        if self.news.missed {
             return Cause::Changed;
         }
-        let timer = timers.into_iter().min_by_key(|(delay, _)| *delay).map(async |(delay, cause)| {
-            sleep(delay).await;
+        let due = timer.clone().map(async |(time, cause)| {
+            sleep_until(time).await;
             cause
         });
+        let drift = inputs.managed.as_ref().map(|managed| self.sentry.alarm(managed));
         tokio::select! {
-            cause = self.news(inputs) => cause,
-            Some(cause) = OptionFuture::from(timer) => cause,
+            cause = self.news.next(inputs) => cause,
+            Some(cause) = OptionFuture::from(due) => cause,
+            Some(()) = OptionFuture::from(drift) => {
+                self.overtaken = timer;
+                Cause::Drift
+            }
         }
     }
 
     /// Word from an operator, or a change of input. Safe to cancel: none of it is lost.
     pub async fn news(&mut self, inputs: &Inputs) -> Cause {
-        self.watch(inputs);
+        self.news.watch(inputs);
+        self.news.next(inputs).await
+    }
+}
+
+impl News {
+    fn watch(&mut self, inputs: &Inputs) {
+        self.missed |= self.watcher.as_mut().is_some_and(|watcher| watcher.watch(inputs.files.iter().cloned()));
+    }
+
+    async fn next(&mut self, inputs: &Inputs) -> Cause {
         let file_changed = async {
             match &mut self.watcher {
                 Some(watcher) => watcher.changed().await,

@@ -112,6 +112,33 @@ codes! {
 }
 
 impl Code {
+    /// Trying again changes nothing until someone decides, or a set time comes.
+    pub fn awaits_decision(self) -> bool {
+        matches!(
+            self,
+            Self::ChangeHeld
+                | Self::ChangePending
+                | Self::RolledBack
+                | Self::RollbackImpossible
+                | Self::DriftFound
+                | Self::DriftContested
+        )
+    }
+
+    /// The same config may well succeed later.
+    pub fn is_circumstance(self) -> bool {
+        self.is_outage()
+            || matches!(
+                self,
+                Self::AssetUnreachable
+                    | Self::PackageFailed
+                    | Self::ImageFailed
+                    | Self::FileFailed
+                    | Self::StateUnwritable
+                    | Self::SystemdUnreachable
+            )
+    }
+
     /// An outage that ends by itself, which kops-controller's 409 does not while the Node is Ready.
     pub fn will_pass(self) -> bool {
         self.is_outage() && self != Self::AlreadyRegistered

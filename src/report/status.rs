@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::certificates::Expiry;
 use crate::digest::Digest;
 use crate::plan::Id;
 use crate::problem::{Code, Problem};
@@ -21,12 +22,16 @@ pub struct Status {
     pub source: Option<String>,
     /// Of the config that the node runs on, or that it is first being given.
     pub config_hash: Option<Digest>,
+    /// Its number in the history.
+    pub revision: Option<u32>,
+    pub paused: bool,
     pub kops_release: Option<ReleaseChoice>,
     pub waiting_for: Option<String>,
     /// How many passes that process has finished.
     pub passes: u64,
     pub phases: Vec<PhaseStatus>,
     pub last_change: Option<LastChange>,
+    pub certificates: Vec<Expiry>,
     pub problems: Vec<Finding>,
 }
 
@@ -39,11 +44,14 @@ impl Default for Status {
             pid: None,
             source: None,
             config_hash: None,
+            revision: None,
+            paused: false,
             kops_release: None,
             waiting_for: None,
             passes: 0,
             phases: Phase::ALL.map(PhaseStatus::pending).into(),
             last_change: None,
+            certificates: Vec::new(),
             problems: Vec::new(),
         }
     }

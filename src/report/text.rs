@@ -20,7 +20,9 @@ pub fn write_status(out: &mut impl Write, status: &Status, style: Style) -> io::
         ("Waiting for", status.waiting_for.clone()),
         ("Source", status.source.clone()),
         ("Config hash", status.config_hash.map(|hash| hash.to_string())),
+        ("Revision", status.revision.map(|number| number.to_string())),
         ("kops release", status.kops_release.as_ref().map(|choice| format!("{} ({})", choice.release, choice.reason))),
+        ("Next expiry", status.certificates.iter().min_by_key(|expiry| &expiry.expires).map(ToString::to_string)),
         (
             "Last change",
             status.last_change.as_ref().map(|last| format!("{}, {}", last.at, changes(last.changed.len()))),

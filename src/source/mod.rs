@@ -1,31 +1,21 @@
 //! The formats that describe a node. Each keeps its wire types to itself.
 
 pub mod aks;
+mod config;
 pub mod eks;
+mod entry;
 pub mod kops;
 pub mod native;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-pub use self::kops::snapshot::Planned;
+pub use self::config::{Base, Config, Hook, Planned};
+pub use self::entry::{Entry, Format};
 use crate::cloud::aws::Aws;
 use crate::cloud::{self, Cloud, Provider};
 use crate::fetch::http::Http;
 use crate::fetch::store::Stores;
 use crate::settings::Settings;
-use crate::state::Record;
-
-/// A config as it is stored, under the name of its format.
-#[derive(Serialize, Deserialize)]
-pub struct Saved {
-    pub kops: kops::snapshot::Snapshot,
-}
-
-impl Record for Saved {
-    const VERSION: u32 = 1;
-}
 
 /// The connections and credentials that one process shares. Making them does no I/O.
 pub struct Clients {

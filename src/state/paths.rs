@@ -5,6 +5,10 @@ pub const PHASES: &str = "/var/lib/nodeupd/phases.json";
 pub const FETCHED: &str = "/var/lib/nodeupd/fetched.json";
 /// The config of the last apply that ended healthy.
 pub const APPLIED: &str = "/var/lib/nodeupd/applied.json";
+pub const HISTORY: &str = "/var/lib/nodeupd/history.json";
+/// The configs that the node can go back to, by hash.
+pub const REVISIONS: &str = "/var/lib/nodeupd/revisions";
+pub const PAUSED: &str = "/var/lib/nodeupd/paused.json";
 /// nodeup's unit, in case the node is to be handed back.
 pub const RETIRED_UNIT: &str = "/var/lib/nodeupd/kops-configuration.service";
 pub const ENGINE: &str = "/var/lib/nodeupd/engine";

@@ -44,7 +44,7 @@ pub struct Phases {
     pub applied_hash: Option<Digest>,
     /// Stands for the lifecycle state in which the hook was last completed, in whichever boot.
     pub hook_completed_for: Option<Digest>,
-    /// The boot config that `nodeupd apply SOURCE` chose.
+    /// The source that `nodeupd apply SOURCE` chose.
     pub chosen_source: Option<ChosenSource>,
     pub last_change: Option<LastChange>,
 }
@@ -97,7 +97,7 @@ impl Summary {
 #[serde(rename_all = "camelCase")]
 pub struct ChosenSource {
     pub location: String,
-    /// The setting `kops.conf` at the time. The choice lapses when that changes.
+    /// The source that the settings named at the time. The choice lapses when that changes.
     pub in_place_of: Option<String>,
 }
 

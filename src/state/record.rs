@@ -68,6 +68,13 @@ pub fn save<T: Record>(path: &Path, record: &T) -> Result<()> {
     replace(path, &bytes).or_problem(Code::StateUnwritable, path.display())
 }
 
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.or_problem(Code::StateUnwritable, path.display()),
+    }
+}
+
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

@@ -90,7 +90,7 @@ def test_s3_is_polled_and_a_pin_stays_a_pin(worker):
     assert problems(wait_for_new_config(worker, status)) == []
     assert worker.node.read(NOTE) == "two"
 
-    worker.configure("[daemon]\npoll_seconds = 1\n[kops]\nfollow_store = true\n")
+    worker.configure("[daemon]\npoll_seconds = 1\nspread_seconds = 0\n[kops]\nfollow_store = true\n")
     for text in ("three", "four"):
         set_note(worker, text)
         worker.publish_config()

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use self::flags::Refusal;
 pub use self::install::ENVIRONMENT_FILE;
 use super::{apply, plan, process};
+use crate::daemon::cause::Request;
 use crate::problem::Result;
 
 /// What Go's `flag` package exits with.
@@ -34,7 +35,7 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
         super::require_root()?;
         process::block_on(install::install(&flags))?;
         return say("service installed").map(|()| ExitCode::SUCCESS);
-    } else if !apply::run(Some(&flags.conf), flags.retries)?.is_final() {
+    } else if !apply::run(Request { source: Some(flags.conf), ..Request::default() }, flags.retries)?.is_final() {
         return Ok(ExitCode::FAILURE);
     }
     say("success").map(|()| ExitCode::SUCCESS)

@@ -1,85 +1,205 @@
-//! `apply`: plans, has the engine change the machine, and records the config as the last good one.
+//! `apply`: has the engine bring the machine to the chosen revision, and records how that ended.
 
-use std::path::Path;
+use std::time::SystemTime;
 
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
-
-use super::warm_pool::is_warm;
-use crate::daemon::pass::{Cause, Halt, Pass, Standing};
+use crate::daemon::cause::Order;
+use crate::daemon::pass::{Cause, Halt, Pass, Running, Standing};
 use crate::daemon::remote::Services;
-use crate::engine::Outcome;
-use crate::problem::Code;
+use crate::daemon::target::{self, Move, Step, Target};
+use crate::daemon::{drift, revisions};
+use crate::digest::Digest;
+use crate::engine::{OnFailure, Outcome, Policy};
+use crate::node::admission;
+use crate::problem::{Code, Problem};
 use crate::report::status::{Finding, State};
-use crate::report::text;
-use crate::source::Saved;
-use crate::source::kops::snapshot::{Planned, Snapshot};
+use crate::report::{certificates, text};
+use crate::settings::Drift;
+use crate::source::{Config, Planned};
+use crate::state::history::{self, Rejected, Verdict};
 use crate::state::phases::{LastChange, Phase, Summary};
-use crate::state::{self, paths};
 
-/// Gives the group whose lifecycle hook is now due, if any.
-pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<Option<String>, Halt> {
-    let here = pass.or_halt(snapshot.on_this_machine())?;
-    let lifecycle = &pass.node.phases.lifecycle;
-    let warm = is_warm(lifecycle.as_ref());
-    // Not the accounts and files among the facts, since an apply changes those itself.
-    let facts = (&snapshot.facts, &here.facts.env, &here.facts.os_release);
-    let key = pass.key(&(env!("CARGO_PKG_VERSION"), snapshot.config_hash(), facts, lifecycle));
-    let planned = pass.or_halt(here.plan(warm))?;
-    pass.findings.extend(planned.warnings.iter().cloned().map(Finding::warning));
-    let healthy = if warm { Standing::Warm } else { Standing::Running };
-    let must_look = match pass.cause {
-        Cause::Operator { .. } => true,
-        Cause::Start | Cause::Poll => pass.node.engine.has_certificate_due(&planned.plan).await,
-        _ => false,
+/// Gives the plan that the node now runs on.
+pub async fn run(pass: &mut Pass<'_>, fetched: Config) -> Result<Planned, Halt> {
+    let Some(target) = target::choose(pass, fetched)? else {
+        pass.standing = Standing::Reporting;
+        return Err(Halt);
     };
-    if !must_look && pass.resume(Phase::Apply, key) {
-        pass.standing = healthy;
-        pass.node.inputs.send_modify(|inputs| inputs.managed = Some(planned.plan.clone().into()));
-        crate::daemon::drift::look(pass, &planned, true).await?;
-        return Ok(planned.hook_group);
-    }
-
-    if pass.node.phases.result(Phase::Apply, key).is_none() {
+    pass.findings.extend(target.planned.warnings.iter().cloned().map(Finding::warning));
+    let key = key(pass, &target.config)?;
+    if matches!(target.step, Step::Stay) && pass.resume(Phase::Apply, key) {
+        watch_over(pass, &target.planned).await?;
+        if !needs_full_look(pass, &target.planned).await {
+            return Ok(target.planned);
+        }
+        pass.findings.retain(|finding| finding.phase != Some(Phase::Apply) || finding.is_error());
+        pass.standing = Standing::Down;
+    } else {
         pass.forget(Phase::Apply)?;
         // While the same thing is tried again, its failure stays in view.
         if !matches!(pass.cause, Cause::Retry | Cause::Poll) || pass.node.board.status().state.is_good() {
             pass.node.board.edit(|status| status.state = State::Working);
         }
     }
-    let running = pass.begin(Phase::Apply);
-    let outcome = running.traced(carry_out(pass, &planned)).await;
-    note_changes(pass, &outcome)?;
-    if outcome.errors.is_empty() {
-        pass.standing = healthy;
-        pass.or_halt(state::save(Path::new(paths::APPLIED), &Saved { kops: snapshot.clone() }))?;
-        pass.node.phases.applied_hash = Some(snapshot.config_hash());
-        let summary = Summary::done(text::changes(outcome.changed.len())).warning(outcome.warnings);
-        pass.finish(running, key, summary)?;
-        pass.node.inputs.send_modify(|inputs| inputs.managed = Some(planned.plan.clone().into()));
-        return Ok(planned.hook_group);
-    }
 
-    let (untouched, is_unhealthy) =
-        (outcome.untouched, outcome.errors.iter().any(|(_, it)| it.code == Code::Unhealthy));
-    let halt = pass.fail(running, findings(outcome));
-    pass.forget(Phase::Apply)?;
-    if untouched && let Ok(group) = keep_last_good(pass, snapshot, warm).await {
-        pass.standing = healthy;
-        return Ok(group);
+    let running = pass.begin(Phase::Apply);
+    let can_go_back = matches!(&target.step, Step::Move(step) if step.is_reversible);
+    let policy = Policy {
+        on_failure: if can_go_back { OnFailure::RollBack } else { OnFailure::Stay },
+        keep_assets: Some(revisions::assets_to_keep(pass, target.config.hash())),
+        ..Policy::default()
+    };
+    let mut outcome = running.traced(carry_out(pass, &target.planned, &policy)).await;
+    let refusal = running.traced(refusal(pass, &target.planned, &outcome)).await;
+    let is_refused = refusal.is_some();
+    outcome.errors.splice(0..0, refusal.map(|problem| (None, problem)));
+    if outcome.errors.is_empty() {
+        succeed(pass, running, key, target, outcome).await
+    } else {
+        fail(pass, running, target, outcome, is_refused).await
+    }
+}
+
+fn key(pass: &mut Pass<'_>, config: &Config) -> Result<Digest, Halt> {
+    let here = pass.or_halt(config.on_this_machine())?;
+    // Not the accounts and files among the facts, since an apply changes those itself.
+    let facts = (config.facts(), &config.own.facts, &here.facts().env, &here.facts().os_release);
+    Ok(pass.key(&(env!("CARGO_PKG_VERSION"), config.hash(), facts, &pass.node.phases.lifecycle)))
+}
+
+fn may_repair(pass: &Pass<'_>) -> bool {
+    let is_ordered = pass.cause.request().is_some_and(|request| request.order == Order::Apply);
+    is_ordered || pass.node.settings.daemon.drift == Drift::Repair && target::standstill(pass).is_none()
+}
+
+async fn needs_full_look(pass: &Pass<'_>, planned: &Planned) -> bool {
+    match pass.cause {
+        Cause::Operator(_) => may_repair(pass),
+        // Even while paused, since a certificate that runs out would lose the node.
+        Cause::Start | Cause::Poll => pass.node.engine.has_certificate_due(&planned.plan).await,
+        _ => false,
+    }
+}
+
+/// The node runs on this plan, and is to stay so.
+async fn watch_over(pass: &mut Pass<'_>, planned: &Planned) -> Result<(), Halt> {
+    pass.standing = if pass.node.is_warm() { Standing::Warm } else { Standing::Running };
+    let (certificates, warnings) = certificates::review(&planned.plan, SystemTime::now());
+    pass.node.board.edit(|status| status.certificates = certificates);
+    pass.findings.extend(warnings.into_iter().map(Finding::warning));
+    drift::look(pass, planned, may_repair(pass)).await
+}
+
+pub async fn carry_out(pass: &Pass<'_>, planned: &Planned, policy: &Policy) -> Outcome {
+    let node = &pass.node;
+    let cloud = node.clients.cloud(planned.provider, &node.settings);
+    let services = Services { kops: planned.kops.as_ref(), cloud, aws: &node.clients.aws };
+    node.engine.apply_with(&planned.plan, &services, &node.board.progress(), policy).await
+}
+
+/// A healthy kubelet has not joined yet, and one that exits may do so only because the cluster refuses it.
+async fn refusal(pass: &Pass<'_>, planned: &Planned, outcome: &Outcome) -> Option<Problem> {
+    let expected = planned.admission.as_ref()?;
+    if outcome.errors.is_empty() {
+        pass.node.board.waiting_for("the cluster to admit the node");
+        admission::verify(expected).await.err()
+    } else if has(outcome, Code::Unhealthy) && !outcome.rolled_back {
+        admission::obstacle(expected).await
+    } else {
+        None
+    }
+}
+
+async fn succeed(
+    pass: &mut Pass<'_>,
+    running: Running,
+    key: Digest,
+    target: Target,
+    outcome: Outcome,
+) -> Result<Planned, Halt> {
+    pass.standing = Standing::Running;
+    let restores = if let Step::Move(step) = &target.step { step.restores } else { None };
+    revisions::note_success(pass, &target.config, outcome.changed.len(), restores)?;
+    note_changes(pass, &outcome)?;
+    pass.finish(running, key, Summary::done(text::changes(outcome.changed.len())).warning(outcome.warnings))?;
+    pass.restored = restores.map(|(number, _)| number);
+    if let Some(Rejected { reason, .. }) = pass.node.history.rejected.as_ref().filter(|_| restores.is_some())
+        && restores.is_some_and(|(_, fetched)| fetched != target.config.hash())
+    {
+        pass.findings.push(Finding::error(Problem::new(Code::RolledBack, reason)).in_phase(Phase::Apply));
+    }
+    watch_over(pass, &target.planned).await?;
+    Ok(target.planned)
+}
+
+async fn fail(
+    pass: &mut Pass<'_>,
+    running: Running,
+    target: Target,
+    outcome: Outcome,
+    is_refused: bool,
+) -> Result<Planned, Halt> {
+    let Target { config, planned, step } = target;
+    // A failure to write state is among the findings, and must not keep the node from going back.
+    note_changes(pass, &outcome).ok();
+    let halt = pass.fail(running, findings(outcome.clone()));
+    pass.forget(Phase::Apply).ok();
+    if let Step::Move(step) = step {
+        revisions::edit(pass, |history| history.allowed = None).ok();
+        if !outcome.untouched {
+            record_failure(pass, &config, &step, &outcome);
+        }
+        if outcome.untouched || outcome.rolled_back {
+            return stay_on(pass, step.from.planned).await;
+        }
     }
     // A node that has been up, and still answers, is degraded rather than failed.
-    if pass.node.phases.applied_hash.is_some() && !is_unhealthy && pass.node.engine.is_healthy(&planned.plan).await {
-        pass.standing = healthy;
+    if pass.node.phases.applied_hash.is_some()
+        && !is_refused
+        && !has(&outcome, Code::Unhealthy)
+        && pass.node.engine.is_healthy(&planned.plan).await
+    {
+        pass.standing = Standing::Running;
     }
     Err(halt)
 }
 
-pub async fn carry_out(pass: &Pass<'_>, planned: &Planned) -> Outcome {
-    let node = &pass.node;
-    let cloud = node.clients.cloud(planned.boot.cloud_provider, &node.settings);
-    let services = Services { boot: &planned.boot, cloud, aws: &node.clients.aws };
-    node.engine.apply(&planned.plan, &services, &node.board.progress()).await
+fn record_failure(pass: &mut Pass<'_>, config: &Config, step: &Move, outcome: &Outcome) {
+    let Some((_, cause)) = outcome.errors.first() else { return };
+    let verdict = if outcome.rolled_back { Verdict::RolledBack } else { Verdict::Failed };
+    let number = revisions::note_failure(pass, config, verdict, outcome.changed.len(), cause);
+    if !outcome.rolled_back {
+        // The machine has moved, so a return to the old config is a change like any other, and may be held.
+        if !step.is_reversible {
+            revisions::make_running(pass, config).ok();
+        }
+        return;
+    }
+    let reason = format!("revision {number} was rolled back: {} [{}]", cause.message, cause.code);
+    let is_verdict = |(_, problem): &(_, Problem)| !problem.code.is_circumstance();
+    if step.restores.is_none() && outcome.errors.iter().any(is_verdict) {
+        let rejected = Rejected { hashes: vec![config.hash()], reason: reason.clone() };
+        revisions::edit(pass, |history| history.rejected = Some(rejected)).ok();
+        // The reason has the cause, and the cause by itself would call for another attempt.
+        pass.findings.retain(|finding| finding.message != cause.message);
+    }
+    pass.findings.insert(0, Finding::error(Problem::new(Code::RolledBack, reason)).in_phase(Phase::Apply));
+}
+
+/// A new config that cannot be had must not keep the node from what the old one needs after a boot or a wake-up.
+async fn stay_on(pass: &mut Pass<'_>, planned: Planned) -> Result<Planned, Halt> {
+    let outcome = carry_out(pass, &planned, &Policy { on_failure: OnFailure::Stay, ..Policy::default() }).await;
+    note_changes(pass, &outcome).ok();
+    let is_healthy = outcome.errors.is_empty();
+    pass.findings.extend(findings(outcome));
+    if !is_healthy {
+        return Err(Halt);
+    }
+    watch_over(pass, &planned).await?;
+    Ok(planned)
+}
+
+fn has(outcome: &Outcome, code: Code) -> bool {
+    outcome.errors.iter().any(|(_, problem)| problem.code == code)
 }
 
 pub fn findings(outcome: Outcome) -> impl Iterator<Item = Finding> {
@@ -92,19 +212,6 @@ pub fn note_changes(pass: &mut Pass<'_>, outcome: &Outcome) -> Result<(), Halt> 
         return Ok(());
     }
     pass.changed.extend(outcome.changed.iter().cloned());
-    let at = OffsetDateTime::now_utc().truncate_to_second().format(&Rfc3339).unwrap_or_default();
-    pass.node.phases.last_change = Some(LastChange { at, changed: pass.changed.clone() });
+    pass.node.phases.last_change = Some(LastChange { at: history::now(), changed: pass.changed.clone() });
     pass.persist()
-}
-
-/// A new config that cannot be had must not keep the node from what the old one needs after a boot or a wake-up.
-async fn keep_last_good(pass: &mut Pass<'_>, failed: &Snapshot, warm: bool) -> Result<Option<String>, Halt> {
-    let applied = state::load_or_set_aside::<Saved>(Path::new(paths::APPLIED), &mut pass.node.lasting);
-    let applied = pass.or_halt(applied)?.filter(|applied| applied.kops != *failed).ok_or(Halt)?;
-    let planned = pass.or_halt(applied.kops.on_this_machine().and_then(|here| here.plan(warm)))?;
-    let outcome = carry_out(pass, &planned).await;
-    note_changes(pass, &outcome)?;
-    let healthy = outcome.errors.is_empty();
-    pass.findings.extend(findings(outcome));
-    if healthy { Ok(planned.hook_group) } else { Err(Halt) }
 }

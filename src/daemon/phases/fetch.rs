@@ -5,71 +5,64 @@ use std::path::Path;
 use crate::daemon::lead::Lead;
 use crate::daemon::pass::{Cause, Halt, Pass, Running, Standing};
 use crate::daemon::schedule::Urgency;
-use crate::daemon::takeover;
+use crate::daemon::{choice, takeover};
 use crate::digest::Digest;
 use crate::fetch::store::Location;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Problem, Result};
 use crate::report::status::{Finding, ReleaseChoice};
-use crate::source::Saved;
-use crate::source::kops::boot::{Boot, Origin};
-use crate::source::kops::load::{Loaded, Loader};
-use crate::source::kops::snapshot::Snapshot;
+use crate::settings::Settings;
+use crate::source::kops::boot::Origin;
+use crate::source::{Base, Config, Entry, native};
 use crate::state::phases::{ChosenSource, Phase, Summary};
 use crate::state::{self, paths};
 
 const KEPT: &str = "went on with the saved config";
 
-pub async fn run(pass: &mut Pass<'_>, lead: Lead) -> Result<Snapshot, Halt> {
+pub async fn run(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
     let is_current =
-        matches!((&lead.boot, &lead.saved), (Ok(boot), Some(saved)) if is_current(&pass.cause, boot, saved));
-    let snapshot = match lead.saved {
+        matches!((&lead.entry, &lead.saved), (Ok(entry), Some(saved)) if is_current(&pass.cause, entry, saved));
+    let config = match lead.saved {
         Some(saved) if is_current && pass.resume(Phase::FetchConfig, lead.key) => saved,
         _ => fetch(pass, lead).await?,
     };
-    for location in pass.or_halt(snapshot.needs())?.objects.iter().filter_map(|location| Location::parse(location).ok())
-    {
-        pass.watch(&location);
+    if let Some(snapshot) = config.base.kops() {
+        for location in pass.or_halt(snapshot.needs())?.objects.iter().filter_map(|named| Location::parse(named).ok()) {
+            pass.watch(&location);
+        }
     }
     if pass.findings.iter().any(|found| found.code.will_pass()) {
         pass.retry(if pass.findings.iter().any(Finding::is_error) { Urgency::Medium } else { Urgency::Low });
     }
     pass.node.board.edit(|status| {
-        let chosen = &snapshot.release;
+        let chosen = config.base.kops().map(|snapshot| &snapshot.release);
         status.kops_release =
-            Some(ReleaseChoice { release: chosen.release.to_string(), reason: chosen.reason.clone() });
-        status.config_hash = pass.node.phases.applied_hash.or(Some(snapshot.config_hash()));
+            chosen.map(|chosen| ReleaseChoice { release: chosen.release.to_string(), reason: chosen.reason.clone() });
+        status.config_hash = pass.node.phases.applied_hash.or(Some(config.hash()));
     });
-    Ok(snapshot)
+    Ok(config)
 }
 
 /// Whether nothing about this pass suggests that the source has changed.
-fn is_current(cause: &Cause, boot: &Boot, saved: &Snapshot) -> bool {
-    let unchanged = match (cause, boot.origin()) {
-        (Cause::Operator { .. } | Cause::Retry, _) | (_, Err(_)) => false,
-        // Each request costs kops-controller two cloud calls, only for it to tell a Ready node 409.
-        (_, Ok(Origin::Controller(_))) => true,
-        (Cause::Poll, Ok(Origin::Store(_))) => false,
-        (_, Ok(Origin::Store(document))) => document.local_path().is_none(),
+fn is_current(cause: &Cause, entry: &Entry, saved: &Config) -> bool {
+    let unchanged = match (cause, entry) {
+        (Cause::Operator(_) | Cause::Retry, _) => false,
+        (_, Entry::Kops(boot)) => match boot.origin() {
+            // Each request costs kops-controller two cloud calls, only for it to tell a Ready node 409.
+            Ok(Origin::Controller(_)) => true,
+            Ok(Origin::Store(document)) => *cause != Cause::Poll && document.local_path().is_none(),
+            Err(_) => false,
+        },
+        // It may name a file with the CA.
+        (_, Entry::Native) => *cause != Cause::Poll,
+        _ => true,
     };
-    unchanged && boot.document == saved.boot
+    unchanged && entry.led_to(&saved.base)
 }
 
-async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Snapshot, Halt> {
-    let Lead { boot, saved, cut_off, key, .. } = lead;
+async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
     let running = pass.begin(Phase::FetchConfig);
-    let same_boot = |saved: &Snapshot| boot.as_ref().map_or(true, |boot| boot.document == saved.boot);
-    let loaded = match (&boot, cut_off) {
-        (Ok(boot), None) => running.traced(load(pass, boot, saved.as_ref())).await,
-        (Ok(_), Some(problem)) => Err(problem),
-        (Err(problem), _) => Err(problem.clone()),
-    };
-    let chosen_now = pass.cause.named_source().is_some();
-    match (loaded, saved) {
-        (Ok(loaded), saved) => keep(pass, running, key, loaded, saved.as_ref()),
-        (Err(problem), Some(saved)) if problem.code.is_outage() && same_boot(&saved) && !chosen_now => {
-            pass.finish(running, key, Summary::done(KEPT).warning([problem]))?;
-            Ok(saved)
-        }
+    match (running.traced(load(pass, &lead)).await, lead.saved) {
+        (Ok((config, kept_because)), saved) => keep(pass, running, lead.key, config, kept_because, saved.as_ref()),
         (Err(problem), Some(saved)) => {
             pass.fail(running, [Finding::error(problem)]);
             pass.forget(Phase::FetchConfig)?;
@@ -85,39 +78,58 @@ async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Snapshot, Halt> {
 }
 
 /// Plans as well, so that a config that cannot be planned never replaces the saved one.
-async fn load(pass: &Pass<'_>, boot: &Boot, saved: Option<&Snapshot>) -> Result<Loaded> {
-    let node = &pass.node;
-    node.board.waiting_for(match boot.origin()? {
-        Origin::Controller(_) => "kops-controller".to_owned(),
-        Origin::Store(location) => location.to_string(),
-    });
-    let cloud = node.clients.cloud(boot.config.cloud_provider, &node.settings);
-    let loaded =
-        Loader { clients: &node.clients, cloud: &cloud, settings: &node.settings.kops, boot, saved }.load().await?;
-    if saved != Some(&loaded.snapshot) {
-        loaded.snapshot.on_this_machine()?.plan(false)?;
+async fn load(pass: &Pass<'_>, lead: &Lead) -> Result<(Config, Option<Problem>)> {
+    let (node, provider, saved) = (&pass.node, lead.provider, lead.saved.as_ref());
+    let (base, kept_because) = match (load_base(pass, lead).await, saved) {
+        (Err(problem), Some(saved)) if problem.code.is_outage() && stands_in(pass, lead, saved) => {
+            (saved.base.clone(), Some(problem))
+        }
+        (loaded, _) => loaded?,
+    };
+    let own = native::Snapshot::load(&node.clients, &node.settings, provider, saved.map(|saved| &saved.own)).await?;
+    let config = Config { provider, base, own };
+    if saved != Some(&config) {
+        config.on_this_machine()?.plan(false)?;
     }
-    Ok(loaded)
+    Ok((config, kept_because))
+}
+
+async fn load_base(pass: &Pass<'_>, lead: &Lead) -> Result<(Base, Option<Problem>)> {
+    let entry = lead.entry.as_ref().map_err(Problem::clone)?;
+    if let Some(problem) = &lead.cut_off {
+        return Err(problem.clone());
+    }
+    pass.node.board.waiting_for(match entry {
+        Entry::Kops(boot) => match boot.origin()? {
+            Origin::Controller(_) => "kops-controller".to_owned(),
+            Origin::Store(location) => location.to_string(),
+        },
+        _ => "facts from the cloud".to_owned(),
+    });
+    entry.load(&pass.node.clients, &pass.node.settings, lead.saved.as_ref().map(|saved| &saved.base)).await
+}
+
+/// Whether, in an outage, nothing says that the node should have another config than the saved one.
+fn stands_in(pass: &Pass<'_>, lead: &Lead, saved: &Config) -> bool {
+    lead.entry.as_ref().map_or(true, |entry| entry.led_to(&saved.base)) && pass.cause.named_source().is_none()
 }
 
 fn keep(
     pass: &mut Pass<'_>,
     running: Running,
     key: Digest,
-    loaded: Loaded,
-    saved: Option<&Snapshot>,
-) -> Result<Snapshot, Halt> {
-    let Loaded { snapshot, kept_because } = loaded;
-    let is_new = saved != Some(&snapshot);
-    let record = Saved { kops: snapshot };
-    if is_new {
-        pass.or_halt(state::save(Path::new(paths::FETCHED), &record))?;
+    config: Config,
+    kept_because: Option<Problem>,
+    saved: Option<&Config>,
+) -> Result<Config, Halt> {
+    if saved != Some(&config) {
+        pass.or_halt(state::save(Path::new(paths::FETCHED), &config))?;
     }
-    if let Some(location) = pass.cause.named_source() {
-        let chosen = ChosenSource { location: location.clone(), in_place_of: pass.node.settings.kops.conf.clone() };
-        pass.node.phases.chosen_source = Some(chosen);
+    if let Some(location) = pass.cause.named_source().cloned() {
+        let in_place_of = choice::configured(&pass.or_halt(Settings::load())?).cloned();
+        pass.node.phases.chosen_source = Some(ChosenSource { location, in_place_of });
     }
-    let detail = if kept_because.is_some() { KEPT } else { &record.kops.config.origin };
+    let detail = if kept_because.is_some() { KEPT.to_owned() } else { config.base.summary() };
     pass.finish(running, key, Summary::done(detail).warning(kept_because))?;
-    Ok(record.kops)
+    Ok(config)
 }

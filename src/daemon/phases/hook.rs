@@ -2,27 +2,29 @@
 
 use std::time::{Duration, Instant};
 
-use crate::cloud::aws::Completion;
+use crate::cloud::aws::{Aws, Completion};
 use crate::daemon::pass::{Halt, Pass};
 use crate::daemon::schedule::Urgency;
 use crate::digest::Digest;
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 use crate::report::status::{Finding, PhaseState, PhaseStatus};
+use crate::source::Hook;
 use crate::state::phases::{Phase, Summary};
 
-const HOOK: &str = "kops-warmpool";
 const PHASE: Phase = Phase::CompleteLifecycleHook;
 /// The metadata can show the new state before Auto Scaling has opened the action for it.
 const ACTION_MAY_LAG: Duration = Duration::from_secs(120);
 
-pub async fn run(pass: &mut Pass<'_>, group: Option<String>) -> Result<(), Halt> {
+pub async fn run(pass: &mut Pass<'_>, hooks: &[Hook]) -> Result<(), Halt> {
     let lifecycle = pass.node.phases.lifecycle.as_ref().map(ToString::to_string);
-    let key = pass.key(&(&group, &lifecycle));
+    let key = pass.key(&(hooks, &lifecycle));
     if pass.resume(PHASE, key) {
         return Ok(());
     }
     let running = pass.begin(PHASE);
-    let Some(group) = group else { return pass.finish(running, key, Summary::skipped("not enabled")) };
+    if hooks.is_empty() {
+        return pass.finish(running, key, Summary::skipped("not enabled"));
+    }
     let transition = Digest::of(lifecycle.unwrap_or_default());
     let is_new_transition = pass.node.phases.hook_completed_for != Some(transition);
     if !pass.node.instance_confirmed {
@@ -33,17 +35,15 @@ pub async fn run(pass: &mut Pass<'_>, group: Option<String>) -> Result<(), Halt>
     pass.node.hook_tried.take_if(|(tried, _)| *tried != key);
     let (_, first_tried) = *pass.node.hook_tried.get_or_insert((key, Instant::now()));
     pass.node.board.waiting_for("Auto Scaling");
-    let detail = match running.traced(pass.node.aws().complete_lifecycle_action(&group, HOOK)).await {
-        Ok(Completion::Completed) => format!("completed {HOOK}"),
-        Ok(Completion::NoHook) => format!("the group has no hook {HOOK}"),
-        Ok(Completion::NothingPending) if is_new_transition && first_tried.elapsed() < ACTION_MAY_LAG => {
+    let detail = match running.traced(complete(pass.node.aws(), hooks)).await {
+        Ok((_, true)) if is_new_transition && first_tried.elapsed() < ACTION_MAY_LAG => {
             // Success so far, but not persisted, so that it is asked again.
             let (state, detail) = (PhaseState::Done, "no action is pending yet".to_owned());
             pass.node.board.set_phase(PhaseStatus { state, detail, ..PhaseStatus::pending(PHASE) });
             pass.retry(Urgency::Medium);
             return Ok(());
         }
-        Ok(Completion::NothingPending) => "no action was pending".to_owned(),
+        Ok((detail, _)) => detail,
         Err(problem) => {
             let code = if problem.code == Code::CloudApiFailed { Code::LifecycleHookFailed } else { problem.code };
             let problem = Problem { code, ..problem };
@@ -55,4 +55,24 @@ pub async fn run(pass: &mut Pass<'_>, group: Option<String>) -> Result<(), Halt>
     };
     pass.node.phases.hook_completed_for = Some(transition);
     pass.finish(running, key, Summary::done(detail))
+}
+
+/// What happened, and whether one of the hooks had no action pending.
+async fn complete(aws: &Aws, hooks: &[Hook]) -> Result<(String, bool)> {
+    let (mut details, mut was_idle) = (Vec::new(), false);
+    for Hook { group, name } in hooks {
+        let group = if group.is_some() { group.clone() } else { aws.auto_scaling_group().await? };
+        let completion = match group {
+            Some(group) => Some(aws.complete_lifecycle_action(&group, name).await?),
+            None => None,
+        };
+        was_idle |= matches!(completion, Some(Completion::NothingPending));
+        details.push(match completion {
+            Some(Completion::Completed) => format!("completed {name}"),
+            Some(Completion::NoHook) => format!("the group has no hook {name}"),
+            Some(Completion::NothingPending) => "no action was pending".to_owned(),
+            None => "not in an Auto Scaling group".to_owned(),
+        });
+    }
+    Ok((details.join("; "), was_idle))
 }

@@ -1,26 +1,20 @@
 //! `detect-warm-pool`: reads the state that Auto Scaling is taking the instance to.
 
-use crate::cloud::Provider;
-use crate::cloud::aws::LifecycleState;
-use crate::daemon::pass::{Halt, Pass};
+use crate::daemon::pass::{Cause, Halt, Pass};
 use crate::daemon::schedule::Urgency;
 use crate::report::status::Finding;
-use crate::source::kops::schema::BootConfig;
-use crate::source::kops::snapshot::Snapshot;
+use crate::source::Config;
 use crate::state::phases::{Phase, Summary};
 
-pub fn applies_to(boot: &BootConfig) -> bool {
-    boot.cloud_provider == Provider::Aws && boot.instance_group_role.can_be_warm()
-}
-
-pub fn is_warm(state: Option<&LifecycleState>) -> bool {
-    state.is_some_and(LifecycleState::is_warm)
-}
-
-pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<(), Halt> {
+pub async fn run(pass: &mut Pass<'_>, config: &Config) -> Result<(), Halt> {
+    let known = pass.node.phases.lifecycle.clone();
+    // A repair must not wait for the network.
+    if pass.cause == Cause::Drift && pass.resume(Phase::DetectWarmPool, pass.key(&[&known])) {
+        pass.node.inputs.send_modify(|inputs| inputs.lifecycle = Some(known));
+        return Ok(());
+    }
     let running = pass.begin(Phase::DetectWarmPool);
-    let (boot, _) = pass.or_halt(snapshot.boot.as_boot_config())?;
-    if !applies_to(&boot) {
+    if !pass.or_halt(config.can_be_warm())? {
         pass.node.phases.lifecycle = None;
         return pass.finish(running, pass.key(&()), Summary::skipped("this node has no warm pool"));
     }
@@ -30,7 +24,7 @@ pub async fn run(pass: &mut Pass<'_>, snapshot: &Snapshot) -> Result<(), Halt> {
         Ok(state) => (state, None),
         Err(problem) if seen_before => {
             pass.retry(Urgency::Low);
-            (pass.node.phases.lifecycle.clone(), Some(problem))
+            (known, Some(problem))
         }
         // Guessing could start kubelet on a warm instance, which would then linger as a NotReady Node.
         Err(problem) => return Err(pass.fail(running, [Finding::error(problem)])),

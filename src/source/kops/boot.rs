@@ -33,10 +33,6 @@ pub enum Origin {
 }
 
 impl Boot {
-    pub async fn read(stores: &Stores, location: &Location) -> Result<Self> {
-        Self::parse(read_document(stores, location).await?)
-    }
-
     pub fn parse(document: Document) -> Result<Self> {
         let (config, _) = document.as_boot_config()?;
         let boot = Self { document, config };

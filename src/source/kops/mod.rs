@@ -11,3 +11,6 @@ pub mod release_choice;
 pub mod schema;
 pub mod settings;
 pub mod snapshot;
+
+/// The lifecycle hook that kops gives an Auto Scaling group.
+pub const HOOK: &str = "kops-warmpool";

@@ -6,7 +6,6 @@ use super::boot::{self, Boot, Origin};
 use super::load::read_objects;
 use super::snapshot::{Blobs, ChosenRelease, Document, Snapshot};
 use super::{planner, release_choice};
-use crate::cloud::aws::{LIFECYCLE_PATH, LifecycleState};
 use crate::facts::Facts;
 use crate::fetch::store::{Location, Stores};
 use crate::problem::{Code, OrProblem, Problem, Result};
@@ -19,9 +18,13 @@ pub struct StandIns {
     pub store: Option<PathBuf>,
 }
 
-/// The snapshot, and whether the facts say that the instance is warming.
-pub async fn load(stores: &Stores, source: &Location, facts: Facts, stand_ins: &StandIns) -> Result<(Snapshot, bool)> {
-    let boot = Boot::read(stores, source).await?;
+pub async fn load(
+    stores: &Stores,
+    source: &Location,
+    boot: Boot,
+    facts: Facts,
+    stand_ins: &StandIns,
+) -> Result<Snapshot> {
     let locate = |location: &str| {
         let base = boot.config.config_base.as_deref().unwrap_or_default().trim_end_matches('/');
         match (&stand_ins.store, location.strip_prefix(base).and_then(|rest| rest.strip_prefix('/'))) {
@@ -45,10 +48,8 @@ pub async fn load(stores: &Stores, source: &Location, facts: Facts, stand_ins: &
         None => release_choice::choose(None, &config),
     };
     let objects = read_objects(stores, &planner::needs(&boot.config, &config, release.release), locate).await?;
-    let warming = boot.config.instance_group_role.can_be_warm()
-        && facts.metadata.get(LIFECYCLE_PATH).is_some_and(|state| LifecycleState::from(state).is_warm());
     let node_secrets = Blobs::new();
-    Ok((Snapshot { boot: boot.document, config: document, objects, node_secrets, facts, release }, warming))
+    Ok(Snapshot { boot: boot.document, config: document, objects, node_secrets, facts, release })
 }
 
 /// kops-controller answers only a node, so its document is looked for next to the boot config.

@@ -1,0 +1,168 @@
+//! Which revision a pass brings the machine to: the config that was fetched, the one that runs, or an older one.
+
+use std::path::Path;
+use std::time::Duration;
+
+use time::OffsetDateTime;
+
+use super::cause::{Order, Request};
+use super::pass::{Halt, Pass};
+use super::revisions;
+use crate::digest::Digest;
+use crate::plan::{self, Concern};
+use crate::problem::{Code, Problem, Result};
+use crate::report::status::Finding;
+use crate::source::kops::boot::{Boot, Origin};
+use crate::source::{Config, Planned};
+use crate::state::history::PutOff;
+use crate::state::phases::Phase;
+use crate::state::{self, paths};
+
+pub struct Target {
+    pub config: Config,
+    pub planned: Planned,
+    pub step: Step,
+}
+
+pub enum Step {
+    /// Nothing has run here yet, so there is nothing to undo.
+    First,
+    Stay,
+    Move(Box<Move>),
+}
+
+pub struct Move {
+    pub from: Target,
+    /// Whether going back would be safe.
+    pub is_reversible: bool,
+    /// Of an operator's rollback: the revision's number, and the config that the source asks for.
+    pub restores: Option<(u32, Digest)>,
+}
+
+/// `None` if the node only reports, and has no revision to stay on. What stands in the way is among the findings.
+pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Halt> {
+    let (request, hash) = (pass.cause.request().cloned().unwrap_or_default(), fetched.hash());
+    revisions::follow_input(pass, hash)?;
+    let is_rollback = matches!(request.order, Order::Rollback(_));
+    if !is_rollback && pass.node.phases.applied_hash == Some(hash) {
+        return target(pass, fetched, Step::Stay).map(Some);
+    }
+    let Some(applied) = applied(pass)? else {
+        let refusal = match request.order {
+            Order::Rollback(_) => Some(Problem::new(Code::RollbackImpossible, "no revision has been applied yet")),
+            Order::Look => standstill(pass),
+            Order::Apply => None,
+        };
+        return match refusal {
+            Some(problem) => Ok(decline(pass, problem, None)),
+            None => target(pass, fetched, Step::First).map(Some),
+        };
+    };
+    if !is_rollback && applied.hash() == hash {
+        return target(pass, fetched, Step::Stay).map(Some);
+    }
+    let running = target(pass, applied.with_identity_of(&fetched), Step::Stay)?;
+    let (config, restores) = match request.order {
+        Order::Rollback(number) => match revisions::find(pass, number, running.config.hash()) {
+            Ok((number, older)) => (older.with_identity_of(&fetched), Some((number, hash))),
+            Err(problem) => return Ok(decline(pass, problem, Some(running))),
+        },
+        _ => (fetched, None),
+    };
+    let planned = pass.or_halt(pass.node.plan(&config))?;
+    let concerns = plan::compare(&running.planned.plan, &planned.plan);
+    if let Some(problem) = obstacle(pass, &request, &running.config, &config, &concerns)? {
+        return Ok(decline(pass, problem, Some(running)));
+    }
+    if concerns.iter().any(|concern| concern.disruptive) {
+        revisions::edit(pass, |history| history.allowed = Some(config.hash()))?;
+    }
+    // Packages and commands stay as they are while the rest goes back. A newer etcd or a new CA allows not even that.
+    let is_reversible = !concerns.iter().any(|concern| concern.one_way);
+    Ok(Some(Target { config, planned, step: Step::Move(Box::new(Move { from: running, is_reversible, restores })) }))
+}
+
+fn target(pass: &mut Pass<'_>, config: Config, step: Step) -> Result<Target, Halt> {
+    Ok(Target { planned: pass.or_halt(pass.node.plan(&config))?, config, step })
+}
+
+fn decline(pass: &mut Pass<'_>, problem: Problem, instead: Option<Target>) -> Option<Target> {
+    pass.findings.push(Finding::error(problem).in_phase(Phase::Apply));
+    instead
+}
+
+/// Two files hold it, so that damage to one does not let a disruptive change through.
+fn applied(pass: &mut Pass<'_>) -> Result<Option<Config>, Halt> {
+    let applied = state::load_or_set_aside::<Config>(Path::new(paths::APPLIED), &mut pass.node.lasting);
+    let current = || revisions::load(pass.node.history.current()?.config_hash).ok();
+    let applied = applied.map(|applied| applied.or_else(current));
+    pass.or_halt(applied)
+}
+
+/// Why the daemon makes no change by itself, if it makes none.
+pub fn standstill(pass: &Pass<'_>) -> Option<Problem> {
+    let why = match (pass.paused, pass.node.settings.daemon.report_only) {
+        (true, _) => "nodeupd is paused",
+        (_, true) => "daemon.report_only is set",
+        _ => return None,
+    };
+    Some(Problem::new(Code::ChangePending, format!("a new config is not applied, since {why}")))
+}
+
+fn obstacle(
+    pass: &mut Pass<'_>,
+    request: &Request,
+    running: &Config,
+    new: &Config,
+    concerns: &[Concern],
+) -> Result<Option<Problem>, Halt> {
+    let (hash, history) = (new.hash(), &pass.node.history);
+    if history.allowed == Some(hash) {
+        return Ok(None);
+    }
+    if request.order == Order::Look {
+        let rejected = history.rejected.as_ref().filter(|rejected| rejected.hashes.contains(&hash));
+        let rejected = rejected.map(|rejected| Problem::new(Code::RolledBack, &rejected.reason));
+        if let Some(problem) = rejected.or_else(|| standstill(pass)) {
+            return Ok(Some(problem));
+        }
+    }
+    // A warm instance runs no pods.
+    let is_allowed = request.allow_disruption || pass.node.settings.daemon.allow_disruption || pass.node.is_warm();
+    if let Some(problem) = held(concerns).filter(|_| !is_allowed) {
+        return Ok(Some(problem));
+    }
+    if pass.cause.request().is_none() && comes_from_a_store(running, new) { put_off(pass, hash) } else { Ok(None) }
+}
+
+fn held(concerns: &[Concern]) -> Option<Problem> {
+    let disruptive = concerns.iter().filter(|concern| concern.disruptive);
+    let reasons: Vec<_> = disruptive.map(|concern| format!("{}: {}", concern.id, concern.reason)).collect();
+    let message = format!("the change is held, since it would disturb pods or the cluster:\n{}", reasons.join("\n"));
+    (!reasons.is_empty()).then(|| Problem::new(Code::ChangeHeld, message))
+}
+
+/// Such a change reaches every node of the cluster at once.
+fn comes_from_a_store(running: &Config, new: &Config) -> bool {
+    let (Some(running), Some(new)) = (running.base.kops(), new.base.kops()) else { return false };
+    let origin = Boot::parse(new.boot.clone()).and_then(|boot| boot.origin());
+    let is_local = matches!(origin, Ok(Origin::Store(location)) if location.local_path().is_some());
+    !is_local && running.boot == new.boot && running.config_hash() != new.config_hash()
+}
+
+fn put_off(pass: &mut Pass<'_>, hash: Digest) -> Result<Option<Problem>, Halt> {
+    let (now, spread) = (OffsetDateTime::now_utc().unix_timestamp(), pass.node.settings.daemon.spread_seconds.into());
+    // A time beyond the spread means that the clock or the setting has changed.
+    let drawn = pass.node.history.put_off.filter(|drawn| drawn.hash == hash && drawn.until <= now + spread);
+    let until = drawn.map_or_else(|| now + fastrand::i64(0..=spread), |drawn| drawn.until);
+    revisions::edit(pass, |history| history.put_off = Some(PutOff { hash, until }))?;
+    if until <= now {
+        return Ok(None);
+    }
+    pass.change_due_in = Some(Duration::from_secs(until.abs_diff(now)));
+    let at = OffsetDateTime::from_unix_timestamp(until).unwrap_or(OffsetDateTime::UNIX_EPOCH);
+    let (hour, minute, second) = at.to_hms();
+    let message =
+        format!("the store has a new config, and this node's turn is at {hour:02}:{minute:02}:{second:02} UTC");
+    Ok(Some(Problem::new(Code::ChangePending, message)))
+}
