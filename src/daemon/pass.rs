@@ -95,12 +95,13 @@ pub(super) enum Standing {
 
 impl Pass<'_> {
     pub async fn run(node: &mut Node, cause: Cause) -> (Report, Next) {
+        let began = Instant::now();
         node.inputs.send_replace(Inputs::default());
         let (retry, findings, changed, restored, change_due_in) = Default::default();
         let (paused, standing) = (pause::is_set(), Standing::Down);
         let mut pass = Pass { node, cause, retry, findings, changed, restored, change_due_in, paused, standing };
         let halted = pass.phases().await.is_err();
-        pass.conclude(halted)
+        pass.conclude(halted, began)
     }
 
     async fn phases(&mut self) -> Result<(), Halt> {
@@ -209,7 +210,7 @@ impl Pass<'_> {
         self.findings.extend(warnings.map(|warning| Finding::warning(warning).in_phase(phase)));
     }
 
-    fn conclude(mut self, halted: bool) -> (Report, Next) {
+    fn conclude(mut self, halted: bool, began: Instant) -> (Report, Next) {
         let any_error = self.findings.iter().any(Finding::is_error);
         let state = match self.standing {
             Standing::NoConfig => State::Waiting,
@@ -249,6 +250,7 @@ impl Pass<'_> {
             status.state = state;
             status.problems = problems;
             status.passes += 1;
+            status.last_pass_seconds = Some(began.elapsed().as_micros() as f64 / 1e6);
             status.paused = self.paused;
             status.revision = self.node.history.current().map(|entry| entry.number);
             status.last_change.clone_from(&self.node.phases.last_change);

@@ -106,6 +106,8 @@ codes! {
     NotRegistered = "not-registered": "Check that the node's certificate request is approved. `journalctl --unit kubelet` shows more.",
 
     // Generating user data
+    InputInvalid = "input-invalid": "Correct the file or option named. Nothing was written.",
+    InputDoubtful = "input-doubtful": "The output was written, but may not be what you meant. Check the place named.",
     UserDataTooLarge = "user-data-too-large": "Compress it with --gzip, or move long commands into a script that the node downloads.",
     BootstrapApiFailed = "bootstrap-api-failed": "Check the endpoint, the bearer token and the cluster's details.",
     BootstrapReplyInvalid = "bootstrap-reply-invalid": "The endpoint may not be the node bootstrapping API, or may be of another version.",

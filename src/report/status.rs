@@ -29,6 +29,7 @@ pub struct Status {
     pub waiting_for: Option<String>,
     /// How many passes that process has finished.
     pub passes: u64,
+    pub last_pass_seconds: Option<f64>,
     pub phases: Vec<PhaseStatus>,
     pub last_change: Option<LastChange>,
     pub certificates: Vec<Expiry>,
@@ -49,6 +50,7 @@ impl Default for Status {
             kops_release: None,
             waiting_for: None,
             passes: 0,
+            last_pass_seconds: None,
             phases: Phase::ALL.map(PhaseStatus::pending).into(),
             last_change: None,
             certificates: Vec::new(),
