@@ -20,7 +20,7 @@ use crate::plan::Id;
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
 use crate::settings;
-use crate::source::{Entry, absent as aks};
+use crate::source::{Entry, aks};
 use crate::state::phases::{Finished, Phase, Summary};
 use crate::state::{self, paths, pause};
 
