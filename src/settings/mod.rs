@@ -11,6 +11,7 @@ pub mod system;
 pub mod tree;
 pub mod values;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -22,6 +23,7 @@ use serde::Serialize;
 use tree::Tree;
 
 use crate::cloud::Provider;
+use crate::plan::{Content, File, Plan, Spec};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::Secret;
 
@@ -50,16 +52,26 @@ impl Settings {
 
     /// The machine's settings, with another file as the last drop-in.
     pub fn load_with(extra: Option<&Path>) -> Result<Self> {
+        Self::load_after(&Plan::default(), extra)
+    }
+
+    /// The same as they will be once this plan is applied, which may deliver some as a kops file asset does.
+    /// They then count from the first start of kubelet, and invalid ones are refused before they are written.
+    pub fn load_after(plan: &Plan, extra: Option<&Path>) -> Result<Self> {
+        let planned: BTreeMap<_, _> = plan.resources().iter().filter_map(|it| settings_in(&it.spec)).collect();
+        let mut paths = drop_ins()?;
+        paths.extend(planned.keys().filter(|path| is_drop_in(path)).map(PathBuf::from));
         // Lists add up, so a file must not count twice.
-        let is_extra = |path: &Path| extra.is_some_and(|extra| extra.canonicalize().ok() == path.canonicalize().ok());
+        let resolved = extra.and_then(|extra| extra.canonicalize().ok());
+        let is_extra = |path: &Path| resolved.is_some() && path.canonicalize().ok() == resolved;
         let mut settings = Self::default();
-        for path in files()?.iter().filter(|path| !is_extra(path)) {
-            match fs::read_to_string(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                text => {
-                    settings =
-                        settings.with(path.display(), &text.or_problem(Code::SettingsInvalid, path.display())?)?
-                }
+        for path in [MAIN_FILE.into()].into_iter().chain(paths).filter(|path| !is_extra(path)) {
+            let text = match planned.get(path.as_path()) {
+                Some(bytes) => io::read_to_string(*bytes),
+                None => fs::read_to_string(&path),
+            };
+            if !text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                settings = settings.with(path.display(), &text.or_problem(Code::SettingsInvalid, path.display())?)?;
             }
         }
         let Some(path) = extra else { return Ok(settings) };
@@ -105,15 +117,20 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
     Settings::default().with(path.display(), text)
 }
 
-fn files() -> Result<Vec<PathBuf>> {
+fn drop_ins() -> Result<BTreeSet<PathBuf>> {
     let entries = match fs::read_dir(DROP_INS) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         result => result.and_then(Iterator::collect).or_problem(Code::SettingsInvalid, DROP_INS)?,
     };
-    let is_drop_in = |name: &str| name.ends_with(".toml") && !name.starts_with('.');
-    let drop_ins = entries.iter().filter(|entry| entry.file_name().to_str().is_some_and(is_drop_in));
-    let mut files: Vec<_> = drop_ins.map(fs::DirEntry::path).collect();
-    files.sort();
-    files.insert(0, MAIN_FILE.into());
-    Ok(files)
+    Ok(entries.iter().map(fs::DirEntry::path).filter(|path| is_drop_in(path)).collect())
+}
+
+fn is_drop_in(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    path.parent() == Some(Path::new(DROP_INS)) && name.ends_with(".toml") && !name.starts_with('.')
+}
+
+fn settings_in(spec: &Spec) -> Option<(&Path, &[u8])> {
+    let Spec::File(File { path, content: Content::Bytes(bytes), .. }) = spec else { return None };
+    (path == Path::new(MAIN_FILE) || is_drop_in(path)).then_some((path.as_path(), bytes.as_slice()))
 }

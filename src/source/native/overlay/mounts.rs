@@ -6,14 +6,15 @@ use super::Context;
 use crate::node::programs::UNITS;
 use crate::node::unit;
 use crate::node::volume::{self, Disk};
-use crate::plan::{Builder, File, Format, Id, Kind, Resource, Unit};
+use crate::plan::{Builder, File, Format, Id, Kind, Resource, Spec, Unit};
 use crate::problem::Result;
 use crate::settings::system::Mount;
 
 /// Comes last, since all that lies beneath a mount has to wait for it.
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let mounts = &cx.document.mount;
-    for mount in mounts {
+    // Volumes first, since a folder on one may be bound elsewhere.
+    for mount in mounts.iter().filter(|mount| mount.format).chain(mounts.iter().filter(|mount| !mount.format)) {
         add(plan, mount).map_err(|problem| problem.at(format_args!("mount {}", mount.path.as_str())))?;
     }
     volume::hold_services_for(plan, "mounts", &mounts.iter().map(|mount| mount.path.as_str()).collect::<Vec<_>>())
@@ -40,8 +41,10 @@ fn add(plan: &mut Builder, mount: &Mount) -> Result<()> {
     let has_login = options.iter().any(|option| option.contains("pass") || option.contains("secret"));
     let definition = if has_login { definition.mode(0o600).secret() } else { definition };
     plan.add(definition).restarts(&name).disruptive("a mount hides the files that pods use there");
+    let holds = |path: &Path| [disk.device, disk.path].iter().any(|inner| Path::new(inner).starts_with(path));
+    let volumes = ids(plan, |resource| matches!(&resource.spec, Spec::Volume(volume) if holds(&volume.path)));
     let mounted = plan.add(Unit::running(&name));
-    mounted.needs.extend(packages);
+    mounted.needs.extend(packages.into_iter().chain(volumes));
     let mounted = mounted.id();
     for id in ids(plan, |resource| resource.spec.path().is_some_and(|path| path.starts_with(disk.path))) {
         plan.get_mut(&id).map(|beneath| beneath.needs(mounted.clone()));
