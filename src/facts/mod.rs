@@ -1,14 +1,18 @@
 //! What planning needs to know of the machine and its cloud, as it was observed.
 
+mod eks;
 pub mod file;
 mod gather;
+mod hardware;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+pub use eks::{AddressLimits, Eks, ProgramVersion};
 pub use gather::{network, with_local};
+pub use hardware::Hardware;
 use serde::{Deserialize, Serialize};
 
 use crate::secret::Secret;
@@ -44,6 +48,10 @@ pub struct Facts {
     /// The kops release, where a setting or the user data gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kops_version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<Hardware>,
+    #[serde(default, skip_serializing_if = "Eks::is_empty")]
+    pub eks: Eks,
 }
 
 impl Facts {

@@ -1,4 +1,4 @@
-//! The two things that a node asks of EC2.
+//! What a node asks of EC2.
 
 use std::time::Duration;
 
@@ -7,8 +7,9 @@ use serde::de::IgnoredAny;
 
 use super::query::{self, EC2};
 use super::{Aws, facts};
-use crate::facts::InstanceType;
-use crate::fetch::retry::Service;
+use crate::cloud::instance::word;
+use crate::facts::{AddressLimits, InstanceType};
+use crate::fetch::retry::{self, Service};
 use crate::problem::{Code, Problem, Result};
 
 /// Each request that arrives assigns another prefix, so none is repeated before the metadata has been read again.
@@ -17,13 +18,13 @@ const ONCE: Service = Service { attempts: 1, silence: Duration::from_secs(15), .
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Described {
-    instance_type_set: Items,
+    instance_type_set: Items<Item>,
 }
 
 #[derive(Deserialize)]
-struct Items {
-    #[serde(default)]
-    item: Vec<Item>,
+struct Items<T> {
+    #[serde(default = "Vec::new")]
+    item: Vec<T>,
 }
 
 #[derive(Deserialize)]
@@ -39,21 +40,79 @@ struct Item {
 struct Network {
     maximum_network_interfaces: u32,
     ipv4_addresses_per_interface: u32,
+    #[serde(default)]
+    default_network_card_index: u32,
+    network_cards: Option<Items<Card>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Card {
+    #[serde(default)]
+    network_card_index: u32,
+    maximum_network_interfaces: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reservations {
+    reservation_set: Items<Reservation>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reservation {
+    instances_set: Items<Named>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Named {
+    private_dns_name: Option<String>,
 }
 
 impl Aws {
-    pub async fn instance_type(&self, name: &str) -> Result<InstanceType> {
+    async fn describe_type(&self, name: &str) -> Result<Item> {
         let described: Described = self.ask(&EC2, "DescribeInstanceTypes", &[("InstanceType.1", name)]).await?;
         let item = described.instance_type_set.item.into_iter().find(|item| item.instance_type == name);
-        let item = item.ok_or_else(|| {
+        item.ok_or_else(|| {
             Problem::new(Code::CloudApiFailed, format!("ec2:DescribeInstanceTypes: the reply does not describe {name}"))
-        })?;
+        })
+    }
+
+    pub async fn instance_type(&self, name: &str) -> Result<InstanceType> {
+        let item = self.describe_type(name).await?;
         Ok(InstanceType {
             name: item.instance_type,
             maximum_network_interfaces: item.network_info.maximum_network_interfaces,
             ipv4_addresses_per_interface: item.network_info.ipv4_addresses_per_interface,
             gpu: item.gpu_info.is_some(),
         })
+    }
+
+    pub async fn address_limits(&self, instance_type: &str) -> Result<AddressLimits> {
+        let network = self.describe_type(instance_type).await?.network_info;
+        let mut cards = network.network_cards.into_iter().flat_map(|cards| cards.item);
+        let card = cards.find(|card| card.network_card_index == network.default_network_card_index);
+        let interfaces = card.and_then(|card| card.maximum_network_interfaces);
+        Ok(AddressLimits {
+            interfaces: interfaces.unwrap_or(network.maximum_network_interfaces),
+            addresses_per_interface: network.ipv4_addresses_per_interface,
+        })
+    }
+
+    /// Just after a launch, EC2 may give a blank name.
+    pub async fn private_dns_name(&self, id: &str) -> Result<String> {
+        const ATTEMPTS: u32 = 5;
+        for attempt in 0..ATTEMPTS {
+            let found: Reservations = self.ask(&EC2, "DescribeInstances", &[("InstanceId.1", id)]).await?;
+            let mut instances = found.reservation_set.item.into_iter().flat_map(|found| found.instances_set.item);
+            match word("privateDnsName", instances.next().and_then(|found| found.private_dns_name).as_deref())? {
+                Some(name) => return Ok(name),
+                None => tokio::time::sleep(retry::pause(attempt)).await,
+            }
+        }
+        Err(Problem::new(Code::CloudApiFailed, format!("ec2:DescribeInstances: {id} has no private DNS name yet")))
     }
 
     /// Gives the primary interface an IPv6 prefix, unless it has one.

@@ -1,7 +1,12 @@
 //! The facts that EC2's instance metadata gives.
 
+use std::fs;
+use std::path::Path;
+
+use super::{Aws, DIALECT};
 use crate::cloud::instance::{Document, Instance, address_at, word, word_at};
 use crate::facts::Metadata;
+use crate::fetch::variable;
 use crate::problem::Result;
 
 pub(super) const DOCUMENT: &str = "/latest/dynamic/instance-identity/document";
@@ -17,6 +22,33 @@ pub(super) const REQUIRED: [&str; 2] = [DOCUMENT, ID];
 pub(super) const OPTIONAL: [&str; 6] = [MAC, TYPE, LOCAL_HOSTNAME, LOCAL_IPV4, PUBLIC_IPV4, IPV6];
 /// The document also has the time of the last start, which would make a restart look like a change.
 pub(super) const KEPT: [&str; 3] = ["/instanceId", "/availabilityZone", "/region"];
+
+/// Whether the firmware, or an override of the metadata service's address, says that this is EC2.
+pub fn is_evident() -> bool {
+    let says = |path: &str, start: &str| fs::read_to_string(path).is_ok_and(|text| text.to_lowercase().starts_with(start));
+    // A container sees its host's firmware, but is not that instance.
+    let is_container = Path::new("/run/systemd/container").exists();
+    let by_firmware = || says("/sys/class/dmi/id/sys_vendor", "amazon ec2") || says("/sys/hypervisor/uuid", "ec2");
+    variable(DIALECT.variable).is_some() || (!is_container && by_firmware())
+}
+
+impl Aws {
+    /// What a node of EKS needs, in the fewest requests: its address is of one family only.
+    pub async fn node_metadata(&self, ipv6: bool) -> Result<Metadata> {
+        let imds = self.imds()?;
+        let paths = if ipv6 { &[DOCUMENT, MAC][..] } else { &[DOCUMENT, MAC, LOCAL_IPV4] };
+        let mut metadata = imds.gather(paths, &[]).await?;
+        let document = Document::at(&metadata, DOCUMENT)?;
+        self.region.set(document.required("/region")?).ok();
+        metadata.0.insert(TYPE.to_owned(), document.required("/instanceType")?);
+        metadata.0.insert(DOCUMENT.to_owned(), document.only(&KEPT));
+        if let Some(mac) = word_at(&metadata, MAC)?.filter(|_| ipv6) {
+            let addresses = imds.required(&format!("/latest/meta-data/network/interfaces/macs/{mac}/ipv6s")).await?;
+            metadata.0.insert(IPV6.to_owned(), addresses);
+        }
+        Ok(metadata)
+    }
+}
 
 pub fn instance(metadata: &Metadata) -> Result<Instance> {
     let document = Document::at(metadata, DOCUMENT)?;

@@ -17,6 +17,7 @@ use std::time::SystemTime;
 
 pub use endpoint::{dns_suffix, endpoint, endpoint_override};
 pub(super) use facts::instance;
+pub use facts::is_evident;
 pub use lifecycle::{Completion, LIFECYCLE_PATH, LifecycleState};
 pub use sigv4::sign;
 use tokio::sync::{Mutex, OnceCell};

@@ -35,7 +35,8 @@ impl Http {
 
     /// For stores, mirrors and cloud APIs: honours the proxy variables.
     pub fn proxied(&self) -> Result<Client> {
-        self.0.proxied.get_or_init(|| with_system_roots(Self::proxied_builder()?)).clone()
+        proxy::Proxies::read(super::variable)?;
+        self.0.proxied.get_or_init(|| with_system_roots(through(super::variable))).clone()
     }
 
     /// For metadata services: never uses a proxy.
@@ -51,7 +52,7 @@ impl Http {
 
     /// Like `builder`, but honours the proxy variables.
     pub fn proxied_builder() -> Result<ClientBuilder> {
-        Ok(through(proxy::Proxies::read(super::variable)?))
+        proxy::Proxies::read(super::variable).map(|_| through(super::variable))
     }
 
     /// What `direct` starts from. The caller must set the TLS roots, with `tls_backend_preconfigured` or `tls_certs_only`.
@@ -69,9 +70,10 @@ impl Http {
     }
 }
 
-fn through(proxies: proxy::Proxies) -> ClientBuilder {
+/// The variables are read for each connection, since a config may bring its own.
+fn through(variable: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> ClientBuilder {
     Http::builder().proxy(reqwest::Proxy::custom(move |url: &Url| {
-        let proxy = proxies.for_url(url).cloned();
+        let proxy = proxy::Proxies::read(&variable).ok()?.for_url(url).cloned();
         route::note_proxy(proxy.as_ref());
         proxy
     }))

@@ -1,1 +1,16 @@
-//! EKS' NodeConfig, as nodeadm reads it.
+//! EKS's NodeConfig, which nodeadm reads from user data and from files.
+
+mod config;
+mod expression;
+mod kubelet_keys;
+pub mod limits;
+mod load;
+mod planner;
+mod read;
+pub mod scripts;
+mod snapshot;
+mod spec;
+
+pub use config::check;
+pub use read::{DROP_INS, Input, discover, recognises, watched};
+pub use snapshot::Snapshot;
