@@ -26,8 +26,8 @@ fn proxy() -> Server {
 }
 
 async fn get_through(proxy: String, url: &str) -> Result<Vec<u8>> {
-    let proxies = proxy::Proxies::read(|name| name.starts_with("http").then(|| proxy.clone()))?;
-    Ok(retry::require(&SERVICE, with_system_roots(through(proxies))?.get(url)).await?.body)
+    let variables = move |name: &str| name.starts_with("http").then(|| proxy.clone());
+    Ok(retry::require(&SERVICE, with_system_roots(through(variables))?.get(url)).await?.body)
 }
 
 #[tokio::test]
