@@ -25,7 +25,8 @@ pub(super) const KEPT: [&str; 3] = ["/instanceId", "/availabilityZone", "/region
 
 /// Whether the firmware, or an override of the metadata service's address, says that this is EC2.
 pub fn is_evident() -> bool {
-    let says = |path: &str, start: &str| fs::read_to_string(path).is_ok_and(|text| text.to_lowercase().starts_with(start));
+    let says =
+        |path: &str, start: &str| fs::read_to_string(path).is_ok_and(|text| text.to_lowercase().starts_with(start));
     // A container sees its host's firmware, but is not that instance.
     let is_container = Path::new("/run/systemd/container").exists();
     let by_firmware = || says("/sys/class/dmi/id/sys_vendor", "amazon ec2") || says("/sys/hypervisor/uuid", "ec2");

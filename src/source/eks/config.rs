@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::expression;
 use super::read::schema::{self, Layers};
 use super::read::{API_VERSION, Input, KIND};
 use super::spec::{Cluster, FAST_IMAGE_PULL, INSTANCE_ID_NODE_NAME, MOUNTS, Spec};
-use super::{expression, kubelet_keys};
 use crate::digest::Digest;
 use crate::plan::UnitName;
 use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::settings::kubelet_keys;
 
 pub const EXPRESSION: &str = "spec.kubelet.maxPodsExpression";
 
@@ -98,7 +99,8 @@ impl Config {
             warn(format!("spec.featureGates.{}", gate.escape_debug()), schema::unknown("feature gate", gate, gates));
         }
         let mounts = MOUNTS.map(|(name, _)| name);
-        for mount in self.spec.instance.local_storage.disabled_mounts.iter().filter(|it| !mounts.contains(&it.as_str())) {
+        for mount in self.spec.instance.local_storage.disabled_mounts.iter().filter(|it| !mounts.contains(&it.as_str()))
+        {
             let warning = schema::unknown(&format!("mount {mount:?}"), mount, mounts);
             warn("spec.instance.localStorage.disabledMounts".to_owned(), warning);
         }

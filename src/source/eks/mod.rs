@@ -2,7 +2,6 @@
 
 mod config;
 mod expression;
-mod kubelet_keys;
 pub mod limits;
 mod load;
 mod planner;

@@ -29,6 +29,11 @@ impl Snapshot {
         self.input.config_hash()
     }
 
+    /// Each part and file, and who handles it.
+    pub fn summary(&self) -> String {
+        self.input.parts().join("; ")
+    }
+
     /// A copy with this machine's own facts as they are now.
     pub fn on_this_machine(&self) -> Result<Self> {
         let facts = load::with_local(self.facts.clone(), &Config::valid(&self.input)?.spec)?;

@@ -112,8 +112,7 @@ pub fn host_records(text: &str) -> impl Iterator<Item = (IpAddr, String)> {
 fn facts(machine: &Value) -> Result<Facts> {
     let instance = &machine["instance"];
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let document =
-        json!({"instanceId": instance["id"], "region": instance["region"], "availabilityZone": instance["availabilityZone"]});
+    let document = json!({"instanceId": instance["id"], "region": instance["region"], "availabilityZone": instance["availabilityZone"]});
     let ipv6: Vec<_> = instance["ipv6s"].as_array().into_iter().flatten().map(text).collect();
     let mut files = BTreeMap::from([
         ("/etc/eks/kubelet-version.txt", text(&machine["kubeletVersion"])),

@@ -22,7 +22,8 @@ pub fn correct(case: &Case, planned: &Planned, expected: &mut Outcome) -> Result
         replace_in(expected, &path, r#"(?m)([^\\](\\\\)*\\")$"#, "$1\"")?;
     }
     dns_address(expected)?;
-    let integers: Vec<u64> = Regex::new(r"\d{16,}")?.find_iter(&source).filter_map(|it| it.as_str().parse().ok()).collect();
+    let integers: Vec<u64> =
+        Regex::new(r"\d{16,}")?.find_iter(&source).filter_map(|it| it.as_str().parse().ok()).collect();
     expected.files.values_mut().for_each(|value| restore_integers(value, &integers));
     let last_switch = Regex::new(r"enableOutpost\W+(true|false)")?.captures_iter(&source).last();
     if last_switch.is_some_and(|switch| &switch[1] == "false") {

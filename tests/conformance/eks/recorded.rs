@@ -138,7 +138,9 @@ pub fn records(text: &str) -> Value {
 fn kubeconfig(text: &str) -> Result<Value> {
     let mut config: Value = serde_saphyr::from_str(text)?;
     let exec = config.pointer_mut("/users/0/user/exec").context("no exec plugin")?;
-    if let [service, action, flag, cluster, region_flag, region] = &exec["args"].as_array().context("no args")?.clone()[..] {
+    if let [service, action, flag, cluster, region_flag, region] =
+        &exec["args"].as_array().context("no args")?.clone()[..]
+    {
         let words = json!([exec["command"], service, action, flag, region_flag]);
         ensure!(words == json!(["aws", "eks", "get-token", "--cluster-name", "--region"]), "an unknown command");
         exec["command"] = "/etc/eks/kubelet/nodeupd".into();

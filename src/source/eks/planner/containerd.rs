@@ -9,7 +9,7 @@ use crate::node::unit::UnitFile;
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
-use crate::source::eks::read::schema::{merge_json, parse_toml};
+use crate::source::eks::read::schema::{merge_json, merge_toml, parse_toml};
 use crate::source::eks::spec::FAST_IMAGE_PULL;
 
 pub const PAUSE_IMAGE: &str = "localhost/kubernetes/pause:latest";
@@ -22,17 +22,19 @@ const USER_CONFIG: &str = "spec.containerd.config";
 
 /// Gives the socket that containerd will listen on.
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<String> {
-    let given = parse_toml(&cx.spec.containerd.config).map_err(|cause| cx.config.problem(USER_CONFIG, cause))?;
+    let parse = |text: &str| parse_toml(text).map_err(|cause| cx.config.problem(USER_CONFIG, cause));
+    let given = parse(&cx.spec.containerd.config)?;
     let layout = layout(cx, &given)?;
     if layout == Layout::V3 {
         warn_of_old_keys(cx, plan, &given);
     }
     let socket = given.get("grpc").and_then(|grpc| grpc.get("address")?.as_str());
     let socket = socket.unwrap_or(containerd::SOCKET).to_owned();
-    let mut table = defaults(cx, layout).into_table();
-    containerd::merge(&mut table, given);
+    let mut table = parse(&defaults(cx, layout).render()?)?;
+    merge_toml(&mut table, given);
     let mut file = File::new(containerd::CONFIG, Format::Toml, containerd::render(&table)?);
-    file.secret = ["auth", "password", "token"].iter().any(|word| cx.spec.containerd.config.to_lowercase().contains(word));
+    file.secret =
+        ["auth", "password", "token"].iter().any(|word| cx.spec.containerd.config.to_lowercase().contains(word));
     plan.add(file).restarts(CONTAINERD);
 
     let mut spec = runtime_spec::base();
@@ -78,7 +80,8 @@ fn defaults(cx: &Context, layout: Layout) -> Config {
     config.set(&["state"], "/run/containerd");
     config.set(&["grpc", "address"], containerd::SOCKET);
 
-    let (handler, program) = if cx.has(NVIDIA_RUNTIME) { ("nvidia", NVIDIA_RUNTIME) } else { ("runc", "/usr/sbin/runc") };
+    let (handler, program) =
+        if cx.has(NVIDIA_RUNTIME) { ("nvidia", NVIDIA_RUNTIME) } else { ("runc", "/usr/sbin/runc") };
     config.set_runtime(&["containerd", "default_runtime_name"], handler);
     config.set_handler(handler, &["runtime_type"], "io.containerd.runc.v2");
     config.set_handler(handler, &["base_runtime_spec"], RUNTIME_SPEC);

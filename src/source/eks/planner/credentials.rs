@@ -40,7 +40,12 @@ pub fn cluster(cx: &Context, plan: &mut Builder, flags: &mut Flags) -> Result<()
     let ca = encoding::base64(cluster.certificate_authority.as_bytes()).unwrap_or_default();
     let ca = plan.add(File::new(CA, Format::Pem, ca)).restarts(KUBELET).id();
     // kubelet would go on using what another cluster issued. These are links, so the certificates themselves stay.
-    let forget = ["rm", "-f", "/var/lib/kubelet/pki/kubelet-server-current.pem", "/var/lib/kubelet/pki/kubelet-client-current.pem"];
+    let forget = [
+        "rm",
+        "-f",
+        "/var/lib/kubelet/pki/kubelet-server-current.pem",
+        "/var/lib/kubelet/pki/kubelet-client-current.pem",
+    ];
     plan.add(after_change("forget-old-certificates", ca, &[&forget])).only_before(KUBELET).extra();
 
     flags.insert("kubeconfig", KUBECONFIG.to_owned());

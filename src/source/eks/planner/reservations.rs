@@ -55,7 +55,9 @@ fn warn_of_starvation(cx: &Context, plan: &mut Builder, computed: u32) {
         return;
     }
     let advice = match given.get("maxPods").and_then(Value::as_u64).filter(|pods| *pods < computed.into()) {
-        Some(pods) => format!("maxPods is {pods}, and maxPodsExpression: \"{pods}\" would reserve {} MiB", mebibytes(pods)),
+        Some(pods) => {
+            format!("maxPods is {pods}, and maxPodsExpression: \"{pods}\" would reserve {} MiB", mebibytes(pods))
+        }
         None => "lower the count with maxPodsExpression, or set kubeReserved.memory".to_owned(),
     };
     let cause = format!("{reserved} of this machine's {memory} MiB are reserved, for {computed} pods: {advice}");

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-const CAPABILITIES: &str =
-    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
+const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
 const MASKED_IN_PROC: &str = "acpi asound kcore keys latency_stats sched_debug scsi timer_list timer_stats";
 const READ_ONLY_IN_PROC: &str = "bus fs irq sys sysrq-trigger";
 /// Place, file system and options.

@@ -89,7 +89,8 @@ fn local_disks(cx: &Context, plan: &mut Builder) -> Result<()> {
 fn follow_health_port(cx: &Context, plan: &mut Builder) {
     let kubelet = &cx.spec.kubelet;
     let mut words = kubelet.flags.iter().flat_map(|flag| flag.split_whitespace());
-    let flagged = words.rfind(|word| word.starts_with("--healthz-port=")).and_then(|word| word.split_once('=')?.1.parse().ok());
+    let flagged =
+        words.rfind(|word| word.starts_with("--healthz-port=")).and_then(|word| word.split_once('=')?.1.parse().ok());
     let configured = || u16::try_from(kubelet.config.get("healthzPort")?.as_u64()?).ok();
     let Some(port) = flagged.or_else(configured) else { return };
     for check in plan.checks_mut().iter_mut().filter(|check| check.unit.as_str() == KUBELET) {

@@ -47,7 +47,11 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let service = programs::kubelet_unit(kubelet::ENVIRONMENT, &format!("{program} ${}", kubelet::ARGUMENTS))
         .section("Service", [("Slice", SLICE), ("ExecStartPre", "-/sbin/iptables --wait 5 --policy FORWARD ACCEPT")]);
     add(&format!("{UNITS}/{KUBELET}"), service, Some(KUBELET))?;
-    add(&format!("{UNITS}/{SLICE}"), UnitFile::described("kubelet and containerd").set("Unit", "Before", "slices.target"), None)?;
+    add(
+        &format!("{UNITS}/{SLICE}"),
+        UnitFile::described("kubelet and containerd").set("Unit", "Before", "slices.target"),
+        None,
+    )?;
     let in_slice = UnitFile::default().set("Service", "Slice", SLICE);
     add(&format!("{UNITS}/{CONTAINERD}.d/10-nodeupd-slice.conf"), in_slice, Some(CONTAINERD))?;
 

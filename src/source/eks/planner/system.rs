@@ -14,7 +14,8 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     resolver(cx, plan);
     if let Some(host) = cx.spec.cluster.host_name().filter(|_| cx.spec.cluster.is_outpost()) {
         let addresses = required(cx.facts.eks.addresses.get(&host), "the API server's addresses")?.clone();
-        let [begin, end] = ["Begin", "End"].map(|edge| format!("# {edge} of the API server's addresses, kept by nodeupd"));
+        let [begin, end] =
+            ["Begin", "End"].map(|edge| format!("# {edge} of the API server's addresses, kept by nodeupd"));
         plan.add(Hosts { name: "outpost".to_owned(), begin, end, records: [(host, addresses)].into() });
     }
     Ok(())
@@ -32,7 +33,9 @@ fn environment(cx: &Context, plan: &mut Builder) -> Result<()> {
         let file = File::new(path, Format::Unit, UnitFile::default().section(section, lines).render()?).secret();
         // Other services are not nodeupd's to restart, and one of them may be waiting for it.
         let readers = [CONTAINERD, KUBELET, SOCI].map(UnitName::from);
-        let readers = readers.into_iter().filter(|unit| *unit == service.as_str().into() || (is_default && unit.as_str() != SOCI));
+        let readers = readers
+            .into_iter()
+            .filter(|unit| *unit == service.as_str().into() || (is_default && unit.as_str() != SOCI));
         plan.add(file).restarts.extend(readers);
     }
     Ok(())
@@ -58,7 +61,8 @@ fn resolver(cx: &Context, plan: &mut Builder) {
     if network.nameservers.is_empty() && network.domains.is_empty() {
         return;
     }
-    let line = |key, values: &[String]| if values.is_empty() { String::new() } else { format!("{key}={}", values.join(" ")) };
+    let line =
+        |key, values: &[String]| if values.is_empty() { String::new() } else { format!("{key}={}", values.join(" ")) };
     let text = format!("[Resolve]\n{}\n{}\n", line("DNS", &network.nameservers), line("Domains", &network.domains));
     plan.add(File::new("/run/systemd/resolved.conf.d/40-eks.conf", Format::Unit, text)).restarts(RESOLVED);
     if cx.is_stock() && !cx.has(stock::UPLINK_RESOLVERS) {

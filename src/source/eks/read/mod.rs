@@ -123,7 +123,8 @@ impl Input {
             return Ok(Self { documents: vec![Document::new(origin.to_owned(), 0, plain)?], others: Vec::new() });
         };
         let mut input = Self::default();
-        for (part, number) in mime::parts(plain, &boundary).map_err(|problem| problem.at(origin))?.into_iter().zip(1..) {
+        for (part, number) in mime::parts(plain, &boundary).map_err(|problem| problem.at(origin))?.into_iter().zip(1..)
+        {
             let origin = format!("{origin}, part {number}");
             if part.media_type != MEDIA_TYPE {
                 let hides_config = part.media_type.starts_with("multipart/") && mentions(&part.body, MEDIA_TYPE);
@@ -154,10 +155,20 @@ impl Input {
         !self.others.is_empty()
     }
 
+    /// The user data and the files that hold the documents.
+    pub fn origin(&self) -> String {
+        let mut origins: Vec<_> = self.documents.iter().filter_map(|it| it.origin.split(", part ").next()).collect();
+        origins.dedup();
+        origins.join(", ")
+    }
+
     /// Each part and file, and who handles it.
-    pub fn parts(&self) -> Vec<String> {
-        let others = self.others.iter().map(|other| format!("{}: {}, left to cloud-init", other.origin, other.media_type));
-        others.chain(self.documents.iter().map(|document| format!("{}: {KIND}, read by nodeupd", document.origin))).collect()
+    pub(super) fn parts(&self) -> Vec<String> {
+        let others =
+            self.others.iter().map(|other| format!("{}: {}, left to cloud-init", other.origin, other.media_type));
+        others
+            .chain(self.documents.iter().map(|document| format!("{}: {KIND}, read by nodeupd", document.origin)))
+            .collect()
     }
 
     pub(super) fn hidden_configs(&self) -> impl Iterator<Item = Problem> {

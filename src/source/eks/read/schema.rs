@@ -31,7 +31,8 @@ enum Shape {
 
 use Shape::{Base64, Fields, Flags, Ignored, Inline, List, Named, Switch, Text, Toml, Variable};
 
-const DOCUMENT: Shape = Fields(&[("apiVersion", Ignored), ("kind", Ignored), ("metadata", Ignored), ("status", Ignored), ("spec", SPEC)]);
+const DOCUMENT: Shape =
+    Fields(&[("apiVersion", Ignored), ("kind", Ignored), ("metadata", Ignored), ("status", Ignored), ("spec", SPEC)]);
 
 const SPEC: Shape = Fields(&[
     (
@@ -77,7 +78,9 @@ impl Layers {
         };
         for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
             match entries.iter().filter(|entry| entry.key.eq_ignore_ascii_case(key)).max_by_key(|it| it.key == key) {
-                Some(entry) if entry.key != key => return Err(invalid(entry.line, format!("{}: write {key}", entry.key))),
+                Some(entry) if entry.key != key => {
+                    return Err(invalid(entry.line, format!("{}: write {key}", entry.key)));
+                }
                 Some(Entry { value: Tree::Scalar(value), .. }) if value == wanted => {}
                 Some(entry) => return Err(invalid(entry.line, format!("{key}: expected {wanted}"))),
                 None => return Err(invalid(line, format!("{key}: it is missing, and must be {wanted}"))),
@@ -109,7 +112,8 @@ impl Walk<'_> {
             (Text | Base64 | Toml, Tree::Scalar(Value::String(text))) if text.is_empty() => return Ok(()),
             (List | Flags, Tree::List(items)) if items.is_empty() => return Ok(()),
             (Fields(_) | Named(_), Tree::Map(entries)) => self.lay_entries(shape, path, entries, onto)?,
-            (Switch, Tree::Scalar(value @ Value::Bool(_))) | (Text | Variable, Tree::Scalar(value @ Value::String(_))) => {
+            (Switch, Tree::Scalar(value @ Value::Bool(_)))
+            | (Text | Variable, Tree::Scalar(value @ Value::String(_))) => {
                 *onto = value;
             }
             (Base64, Tree::Scalar(Value::String(text))) => {
@@ -192,10 +196,18 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a s
 /// Maps merge at every depth. Any other value replaces the earlier one, even `null`.
 pub fn merge_json(base: &mut Value, over: Value) {
     match (base, over) {
-        (Value::Object(base), Value::Object(over)) => {
-            over.into_iter().for_each(|(key, value)| merge_json(base.entry(key).or_insert(Value::Null), value));
-        }
+        (Value::Object(base), Value::Object(over)) => crate::settings::tree::merge(base, over),
         (base, over) => *base = over,
+    }
+}
+
+/// By the same rule. Each key stays where the user put it, as with nodeadm.
+pub fn merge_toml(base: &mut toml::Table, over: toml::Table) {
+    for (key, value) in over {
+        match (base.get_mut(&key), value) {
+            (Some(toml::Value::Table(base)), toml::Value::Table(over)) => merge_toml(base, over),
+            (_, value) => drop(base.insert(key, value)),
+        }
     }
 }
 
@@ -203,7 +215,7 @@ fn lay_toml(earlier: Option<&str>, text: String) -> Result<String, String> {
     let table = parse_toml(&text)?;
     let Some(earlier) = earlier else { return Ok(text) };
     let mut merged = parse_toml(earlier)?;
-    crate::node::containerd::merge(&mut merged, table);
+    merge_toml(&mut merged, table);
     toml::to_string(&merged).map_err(|error| error.to_string())
 }
 
