@@ -10,7 +10,7 @@ use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings;
 use crate::source::kops::snapshot::Document;
-use crate::source::{Format, absent as eks, aks, kops, native};
+use crate::source::{Format, aks, eks, kops, native};
 
 #[derive(clap::Args)]
 pub struct Arguments {

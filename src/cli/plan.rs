@@ -22,7 +22,7 @@ use crate::report::status::Finding;
 use crate::settings::Settings;
 use crate::source::kops::offline::{self, StandIns};
 use crate::source::kops::snapshot::ChosenRelease;
-use crate::source::{Base, Clients, Config, Entry, absent as eks, aks, native};
+use crate::source::{Base, Clients, Config, Entry, aks, eks, native};
 
 #[derive(clap::Args, Default)]
 pub struct Arguments {

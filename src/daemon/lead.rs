@@ -13,7 +13,7 @@ use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings::Settings;
 use crate::source::kops::boot::{self, Boot, Origin};
-use crate::source::{Config, Entry};
+use crate::source::{Base, Config, Entry, eks};
 use crate::state::history::History;
 use crate::state::phases::{Phase, Phases};
 use crate::state::{self, paths};
@@ -32,6 +32,9 @@ pub struct Lead {
 pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     let saved = state::load_or_set_aside::<Config>(Path::new(paths::FETCHED), &mut pass.node.lasting);
     let mut saved = pass.or_halt(saved)?;
+    if let Some(Base::Eks(saved)) = saved.as_ref().map(|saved| &saved.base) {
+        saved.input.adopt_environment();
+    }
     let settings = Settings::load();
     let last_valid = settings.as_ref().unwrap_or(&pass.node.settings);
     let named = choice::named(last_valid, &pass.node.phases, pass.cause.named_source());
@@ -50,6 +53,10 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
         Ok(location) => read_entry(pass, location, saved.as_ref(), key).await,
         Err(problem) => Err(problem),
     };
+    if matches!(&entry, Ok(Entry::Eks(input)) if input.has_scripts()) && waited_for_scripts(pass).await? {
+        // They may have written drop-ins and settings.
+        return Box::pin(find(pass)).await;
+    }
     let provider = match (&entry, &saved) {
         (Ok(entry), _) => entry.provider(&pass.node.settings),
         (Err(_), Some(saved)) => saved.provider,
@@ -74,6 +81,16 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
         saved = pass.or_halt(applied)?;
     }
     Ok(Lead { provider, entry, saved, cut_off, key })
+}
+
+/// An order is carried out at once, since it may come from one of the scripts.
+async fn waited_for_scripts(pass: &mut Pass<'_>) -> Result<bool, Halt> {
+    if matches!(pass.cause, Cause::Operator(_)) || !pass.or_halt(eks::scripts::are_pending().await)? {
+        return Ok(false);
+    }
+    pass.node.board.waiting_for("cloud-init to run the scripts in the user data");
+    pass.node.board.announce_started();
+    pass.or_halt(eks::scripts::wait().await).map(|()| true)
 }
 
 /// A config that never ran is no fallback once the source has moved away from it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::kops::schema::BootConfig;
-use super::{absent as eks, aks, kops, native};
+use super::{aks, eks, kops, native};
 use crate::cloud::Provider;
 use crate::digest::{Digest, Hasher};
 use crate::facts::Facts;

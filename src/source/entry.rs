@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::kops::boot::{self, Boot};
 use super::kops::load::{Loaded, Loader};
 use super::kops::snapshot::Document;
-use super::{Base, Clients, absent as eks, aks};
+use super::{Base, Clients, aks, eks};
 use crate::cloud::Provider;
 use crate::fetch::store::Location;
 use crate::problem::{Code, Problem, Result};

@@ -1,6 +1,5 @@
 //! The formats that describe a node. Each keeps its wire types to itself.
 
-pub mod absent;
 pub mod aks;
 mod config;
 pub mod eks;

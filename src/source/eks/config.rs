@@ -11,7 +11,7 @@ use super::spec::{Cluster, FAST_IMAGE_PULL, INSTANCE_ID_NODE_NAME, MOUNTS, Spec}
 use crate::digest::Digest;
 use crate::plan::UnitName;
 use crate::problem::{Code, OrProblem, Problem, Result};
-use crate::settings::kubelet_keys;
+use crate::settings::{closest, kubelet_keys};
 
 pub const EXPRESSION: &str = "spec.kubelet.maxPodsExpression";
 
@@ -106,7 +106,7 @@ impl Config {
         }
         // kubelet gains keys with each release, so only a near miss is reported.
         for key in self.spec.kubelet.config.keys().filter(|key| !kubelet_keys::all().any(|known| known == *key)) {
-            if let Some(near) = schema::nearest(key, kubelet_keys::all()) {
+            if let Some(near) = closest(key, kubelet_keys::all()) {
                 warn(format!("spec.kubelet.config.{}", key.escape_debug()), schema::unknown("key", key, [near]));
             }
         }

@@ -16,21 +16,22 @@ use crate::facts::{self, AddressLimits, Eks, Facts, Hardware, ProgramVersion};
 use crate::fetch::retry;
 use crate::host::program::Program;
 use crate::node::HEADER;
+use crate::node::programs::Programs;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::settings::Settings;
-use crate::source::Clients;
+use crate::source::{Clients, native};
 
 const INSTALLED: &str = "/usr/bin/nodeupd";
 
 impl Snapshot {
     /// Reads, and changes nothing on the machine or in the cloud.
-    pub async fn load(clients: &Clients, _: &Settings, input: &Input, saved: Option<&Self>) -> Result<Self> {
+    pub async fn load(clients: &Clients, settings: &Settings, input: &Input, saved: Option<&Self>) -> Result<Self> {
         let spec = Config::valid(input)?.spec;
         input.adopt_environment();
-        let saved = saved.map(|saved| &saved.facts);
+        let (saved, programs) = (saved.map(|saved| &saved.facts), native::programs(settings)?);
         let (facts, versions, addresses) = tokio::try_join!(
             from_cloud(&clients.aws, &spec, saved),
-            versions(saved),
+            versions(&programs, saved),
             api_server_addresses(&spec, saved)
         )?;
         let eks = Eks { versions, addresses, ..facts.eks };
@@ -74,10 +75,10 @@ async fn asked_limits(aws: &Aws, instance_type: &str, known: Option<&Eks>) -> Op
     }
 }
 
-/// A program is run only if no file gives its version, and then once for each build of it.
-async fn versions(saved: Option<&Facts>) -> Result<BTreeMap<String, ProgramVersion>> {
-    let ask = async |name: &str| {
-        if planner::version_file(name).exists() {
+/// A program is run only if neither the settings nor a file give its version, and then once for each build of it.
+async fn versions(programs: &Programs, saved: Option<&Facts>) -> Result<BTreeMap<String, ProgramVersion>> {
+    let ask = async |name: &str, is_configured: bool| {
+        if is_configured || planner::version_file(name).exists() {
             return None;
         }
         let paths = ["/usr/bin", "/usr/local/bin"].map(|folder| Path::new(folder).join(name));
@@ -88,13 +89,13 @@ async fn versions(saved: Option<&Facts>) -> Result<BTreeMap<String, ProgramVersi
             None => {
                 let program = Program::new(Code::FactsUnavailable, path).arg("--version");
                 let output = program.limit(Duration::from_secs(30)).run().await;
-                // The plan may be about to replace a broken program. If not, planning says that the version is unknown.
                 ProgramVersion { output: output.inspect_err(|problem| tracing::warn!("{problem}")).ok()?, build }
             }
         };
         Some((name.to_owned(), version))
     };
-    let (kubelet, containerd) = tokio::join!(ask("kubelet"), ask("containerd"));
+    let (kubelet, containerd) =
+        tokio::join!(ask("kubelet", programs.kubelet.is_some()), ask("containerd", programs.containerd.is_some()));
     Ok(kubelet.into_iter().chain(containerd).collect())
 }
 

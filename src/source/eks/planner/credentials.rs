@@ -7,6 +7,7 @@ use serde_json::json;
 use super::kubelet::Flags;
 use super::{Context, OWN_PROGRAM, json_file, required};
 use crate::node::command::after_change;
+use crate::node::programs::ECR_CREDENTIAL_PROVIDER;
 use crate::node::version::Version;
 use crate::node::{KUBELET, yaml};
 use crate::plan::{Builder, File, Format};
@@ -14,7 +15,6 @@ use crate::problem::{Code, Problem, Result};
 use crate::source::eks::read::encoding;
 
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
-pub const PROVIDER: &str = "/etc/eks/image-credential-provider/ecr-credential-provider";
 pub const PROVIDER_VARIABLE: &str = "ECR_CREDENTIAL_PROVIDER_BIN_PATH";
 const PROVIDER_CONFIG: &str = "/etc/eks/image-credential-provider/config.json";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
@@ -76,13 +76,21 @@ pub fn cluster(cx: &Context, plan: &mut Builder, flags: &mut Flags) -> Result<()
 
 pub fn registry(cx: &Context, plan: &mut Builder, flags: &mut Flags) -> Result<()> {
     let chosen = cx.spec.default_environment().and_then(|all| all.get(PROVIDER_VARIABLE)).map(String::as_str);
-    let program = Path::new(chosen.or_else(|| cx.facts.env(PROVIDER_VARIABLE)).unwrap_or(PROVIDER));
-    let found = program.parent().zip(program.file_name()).filter(|_| cx.has(program));
+    let program = Path::new(chosen.or_else(|| cx.facts.env(PROVIDER_VARIABLE)).unwrap_or(ECR_CREDENTIAL_PROVIDER));
+    let is_planned = cx.programs.ecr_credential_provider.is_some() && program == Path::new(ECR_CREDENTIAL_PROVIDER);
+    let found = program.parent().zip(program.file_name()).filter(|_| is_planned || cx.has(program));
     let Some((folder, name)) = found else {
-        let missing = Problem::new(Code::ConfigMissing, "it is missing, so images cannot be pulled from a private ECR");
+        let missing = Problem::new(
+            Code::ConfigMissing,
+            "it is missing, so no image can be pulled from a private ECR: set assets.ecr_credential_provider",
+        );
         let missing = missing.at(program.display());
         // EKS's own images all have it, so there something is broken.
-        return if cx.is_stock() { Ok(plan.warn(missing)) } else { Err(missing) };
+        if !cx.is_stock() {
+            return Err(missing);
+        }
+        plan.warn(missing);
+        return Ok(());
     };
     let newer = (cx.kubelet >= Version(1, 32)).then_some("ecr-public.aws.com");
     let config = json!({

@@ -20,7 +20,7 @@ use super::spec::{FAST_IMAGE_PULL, Spec};
 use crate::cloud::{Instance, Provider};
 use crate::facts::{Facts, Hardware, Wanted};
 use crate::node::guards;
-use crate::node::programs::{Program, Programs};
+use crate::node::programs::{ECR_CREDENTIAL_PROVIDER, Program, Programs};
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format, Plan};
 use crate::problem::{Code, Problem, Result};
@@ -42,7 +42,8 @@ struct Context<'a> {
 }
 
 pub fn wanted(spec: &Spec) -> Wanted {
-    let paths = [containerd::NVIDIA_RUNTIME, containerd::PAUSE_ARCHIVE, credentials::PROVIDER, stock::UPLINK_RESOLVERS];
+    let paths =
+        [containerd::NVIDIA_RUNTIME, containerd::PAUSE_ARCHIVE, ECR_CREDENTIAL_PROVIDER, stock::UPLINK_RESOLVERS];
     let chosen = spec.default_environment().and_then(|all| all.get(credentials::PROVIDER_VARIABLE).cloned());
     let chosen = chosen.or_else(|| std::env::var(credentials::PROVIDER_VARIABLE).ok());
     Wanted {
@@ -125,10 +126,12 @@ pub fn installed_version(facts: &Facts, program: &str) -> Option<String> {
 fn series(facts: &Facts, name: &str, configured: Option<&Program>) -> Result<Version> {
     let missing = |cause: String| Problem::new(Code::ConfigMissing, cause);
     if let Some(program) = configured {
-        return program.series().ok_or_else(|| missing(format!("the settings do not give the version of {name}")));
+        return program
+            .series()
+            .ok_or_else(|| missing(format!("assets.{name}.version is needed, since the URL does not show it")));
     }
     if version_text(facts, name).is_none() {
-        return Err(missing(format!("this image has no working {name}, and the settings do not say where to get one")));
+        return Err(missing(format!("this image has no working {name}, and the settings have no assets.{name}")));
     }
     // As for nodeadm, text without a version counts as the oldest.
     Ok(installed_version(facts, name).as_deref().and_then(Version::parse).unwrap_or(Version(0, 0)))

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::tree::{self, Entry, Tree};
 use super::{API_VERSION, Document, KIND, encoding};
 use crate::problem::{Code, Problem, Result};
+use crate::settings::{self, closest};
 
 #[derive(Clone, Copy)]
 enum Shape {
@@ -182,21 +183,15 @@ fn mismatch(shape: Shape, found: &Tree) -> String {
     format!("expected {expected}, found {}{advice}", found.describe())
 }
 
-/// The known name that this one may be a slip for.
-pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distance = |known: &str| strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase());
-    known.into_iter().filter(|known| distance(known) <= (known.len() / 3).min(2)).min_by_key(|known| distance(known))
-}
-
 pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Problem {
-    let advice = nearest(name, known).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+    let advice = closest(name, known.into_iter()).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
     Problem::new(Code::ConfigUnknownKey, format!("unknown {what}{advice}"))
 }
 
 /// Maps merge at every depth. Any other value replaces the earlier one, even `null`.
 pub fn merge_json(base: &mut Value, over: Value) {
     match (base, over) {
-        (Value::Object(base), Value::Object(over)) => crate::settings::tree::merge(base, over),
+        (Value::Object(base), Value::Object(over)) => settings::tree::merge(base, over),
         (base, over) => *base = over,
     }
 }
