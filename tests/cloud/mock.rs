@@ -18,17 +18,10 @@ pub fn isolated<F: Future<Output = ()>>(test: impl FnOnce(Mock) -> F) {
         let report = String::from_utf8_lossy(&output.stdout);
         return assert!(report.contains(" 1 passed"), "{report}");
     }
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mock = Mock { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
+    let mock = Mock::start();
     for name in ["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_ENDPOINT_URL", "NODEUPD_METADATA_ENDPOINT"] {
         set(name, &mock.url);
     }
-    let server = mock.clone();
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            server.serve(stream.peer_addr().unwrap().port(), stream);
-        }
-    });
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test(mock));
 }
 
@@ -57,6 +50,18 @@ pub struct Request {
 }
 
 impl Mock {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
+        let server = mock.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                server.serve(stream.peer_addr().unwrap().port(), stream);
+            }
+        });
+        mock
+    }
+
     pub fn get(&self, path: &str, body: &str) {
         self.on(&format!("GET {path} "), "200 OK", body);
     }

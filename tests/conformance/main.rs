@@ -6,6 +6,11 @@ mod eks;
 mod eksctl;
 mod formats;
 mod kops;
+#[allow(dead_code)]
+#[path = "../cloud/mock.rs"]
+mod mock;
+#[path = "../userdata/program.rs"]
+mod program;
 mod shell;
 mod stubs;
 

@@ -22,9 +22,13 @@ pub struct Parsed<T> {
 }
 
 pub fn parse<T: DeserializeOwned>(document: &[u8]) -> Result<Parsed<T>> {
-    let tree = tree(document)?;
+    from_tree(&tree(document)?, "")
+}
+
+/// For a part of a document, which is at `path` in it.
+pub fn from_tree<T: DeserializeOwned>(tree: &Value, path: &str) -> Result<Parsed<T>> {
     let unknown = RefCell::default();
-    let value = T::deserialize(Node { value: &tree, path: String::new(), unknown: &unknown })
+    let value = T::deserialize(Node { value: tree, path: path.to_owned(), unknown: &unknown })
         .map_err(|error| Problem::new(Code::ConfigInvalid, error.to_string()))?;
     Ok(Parsed { value, unknown_keys: unknown.into_inner() })
 }
@@ -37,17 +41,19 @@ fn tree(document: &[u8]) -> Result<Value> {
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    serde_saphyr::from_slice_with_options(document, options).map_err(|error| {
-        let message = error.to_string();
-        // The parser sets what it quotes from the document in backticks or double quotes.
-        let cause = message.split(['`', '"', '\n']).next().unwrap_or_default();
-        let cause = cause.split(" at line ").next().unwrap_or_default().trim_end_matches([' ', ':']);
-        let problem = Problem::new(Code::ConfigInvalid, format!("not valid YAML: {cause}"));
-        match error.location() {
-            Some(location) => problem.at(format_args!("line {}, column {}", location.line(), location.column())),
-            None => problem,
-        }
-    })
+    serde_saphyr::from_slice_with_options(document, options).map_err(syntax_problem)
+}
+
+pub fn syntax_problem(error: serde_saphyr::Error) -> Problem {
+    let message = error.to_string();
+    // The parser sets what it quotes from the document in backticks or double quotes.
+    let cause = message.split(['`', '"', '\n']).next().unwrap_or_default();
+    let cause = cause.split(" at line ").next().unwrap_or_default().trim_end_matches([' ', ':']);
+    let problem = Problem::new(Code::ConfigInvalid, format!("not valid YAML: {cause}"));
+    match error.location() {
+        Some(location) => problem.at(format_args!("line {}, column {}", location.line(), location.column())),
+        None => problem,
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

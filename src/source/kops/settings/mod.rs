@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use duration::Duration;
+pub use quantity::Quantity;
 use serde_json::{Map, Value as Json};
 use tables::{Kind, Setting};
 pub use value::Value;
