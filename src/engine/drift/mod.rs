@@ -166,7 +166,9 @@ async fn look_at_unit(pass: &Pass, unit: &Unit) -> Result<(UnitName, Option<Drif
     let activity = match unit.activity {
         // Another job would cancel this one. Its end is signalled.
         _ if state.is_changing() => None,
-        Activity::Running if !state.is_active() => Some(Drift::Stopped),
+        Activity::Running if !state.is_active() && !pass.systemd.never_stays_active(&state).await? => {
+            Some(Drift::Stopped)
+        }
         Activity::Stopped if state.is_active() => Some(Drift::Started),
         _ => is_owed(pass, unit).then_some(Drift::RestartOwed),
     };

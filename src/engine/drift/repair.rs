@@ -34,7 +34,7 @@ pub(super) fn is_guarded(spec: &Spec) -> bool {
 }
 
 impl Repair {
-    /// The part of a plan that a repair may act on. No command is left in it, and no unit that runs once is started.
+    /// The part of a plan that a repair may act on. It runs no command or hook, and restarts no container.
     pub(in crate::engine) fn narrow(&self, resources: Vec<Resource>) -> Vec<Resource> {
         let runs_once = |resource: &Resource| match &resource.spec {
             Spec::Unit(unit) if unit.activity == Activity::Once => Some(unit.name.clone()),
@@ -42,12 +42,12 @@ impl Repair {
         };
         let hooks: BTreeSet<_> = resources.iter().filter_map(runs_once).collect();
         let narrow = |mut resource: Resource| {
-            let is_left_alone = self.leaves_alone(&resource);
+            let (is_due, is_left_alone) = (self.intact_at.contains_key(&resource.id), self.leaves_alone(&resource));
             match &mut resource.spec {
                 Spec::Unit(unit) if is_left_alone => {
                     (unit.activity, unit.enablement) = (Activity::Unmanaged, Enablement::Unmanaged);
                 }
-                Spec::Unit(unit) if unit.activity == Activity::Once => unit.activity = Activity::Unmanaged,
+                Spec::Unit(unit) if unit.activity == Activity::Once || !is_due => unit.activity = Activity::Unmanaged,
                 // Files are made from these.
                 Spec::Asset(_) | Spec::Certificate(_) => {}
                 spec if is_left_alone || !is_guarded(spec) => return None,
@@ -55,6 +55,7 @@ impl Repair {
             }
             let disturbs_pods = resource.disruption.is_some();
             resource.restarts.retain(|unit| !disturbs_pods && !hooks.contains(unit));
+            resource.read_by.clear();
             Some(resource)
         };
         resources.into_iter().filter_map(narrow).collect()

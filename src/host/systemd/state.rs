@@ -103,6 +103,21 @@ impl Systemd {
         Ok((time != 0).then(|| Duration::from_micros(time)))
     }
 
+    /// Whether starting it leaves it inactive: its conditions are not met, or it is a service that ends by design.
+    pub async fn never_stays_active(&self, unit: &UnitState) -> Result<bool> {
+        let (bus, path) = (&self.bus, unit.path.as_str());
+        let answer = async {
+            let was_checked = bus.property::<u64>(path, "Unit", "ConditionTimestampMonotonic").await? != 0;
+            if was_checked && !bus.property::<bool>(path, "Unit", "ConditionResult").await? {
+                return Ok(true);
+            }
+            Ok(unit.name.ends_with(".service")
+                && bus.property::<String>(path, "Service", "Type").await? == "oneshot"
+                && !bus.property::<bool>(path, "Service", "RemainAfterExit").await?)
+        };
+        answer.await.map_err(|error| problem(&error, &unit.name))
+    }
+
     /// Only a service has one.
     pub async fn process(&self, unit: &UnitState) -> Result<Process> {
         let (bus, path) = (&self.bus, unit.path.as_str());
