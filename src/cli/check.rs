@@ -38,7 +38,11 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 fn check(path: &Path) -> Result<(&'static str, Vec<Problem>)> {
     let (origin, bytes) = (path.display().to_string(), fs::read(path).or_problem(Code::ConfigMissing, path.display())?);
     if is_toml(path) {
-        let settings = settings::parse(Document::new(origin, bytes)?.text.expose(), path)?;
+        // The rest of a whole node may be in the machine's other files.
+        let settings = match path.canonicalize().is_ok_and(|path| path.starts_with(settings::FOLDER)) {
+            true => settings::Settings::load_with(Some(path))?,
+            false => settings::parse(Document::new(origin, bytes)?.text.expose(), path)?,
+        };
         return Ok(("settings", native::check(&settings)?));
     }
     match Format::of(&bytes) {

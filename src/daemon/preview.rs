@@ -35,6 +35,7 @@ pub async fn of_this_machine(source: Option<&String>) -> Result<Preview> {
     };
     let (provider, saved) = (entry.provider(&settings), state::load::<Config>(Path::new(paths::FETCHED))?);
     let (base, kept_because) = entry.load(&clients, &settings, saved.as_ref().map(|saved| &saved.base)).await?;
+    let settings = base.settings(&settings)?;
     let own = native::Snapshot::load(&clients, &settings, provider, saved.as_ref().map(|saved| &saved.own)).await?;
     let config = Config { provider, base, own }.on_this_machine()?;
 

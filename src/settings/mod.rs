@@ -27,6 +27,7 @@ use crate::plan::{Content, File, Plan, Spec};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::Secret;
 
+pub const FOLDER: &str = "/etc/nodeupd";
 pub const MAIN_FILE: &str = "/etc/nodeupd/config.toml";
 pub const DROP_INS: &str = "/etc/nodeupd/config.d";
 
@@ -41,6 +42,8 @@ pub struct Settings {
     /// Keys of kubelet's config that nodeupd does not know.
     pub warnings: Vec<Problem>,
     cloud: Option<Provider>,
+    /// The file that was read after the machine's.
+    extra: Option<PathBuf>,
     /// All files, merged.
     tree: Secret<Tree>,
 }
@@ -52,13 +55,17 @@ impl Settings {
 
     /// The machine's settings, with another file as the last drop-in.
     pub fn load_with(extra: Option<&Path>) -> Result<Self> {
-        Self::load_after(&Plan::default(), extra)
+        Self::read(&BTreeMap::new(), extra)
     }
 
-    /// The same as they will be once this plan is applied, which may deliver some as a kops file asset does.
+    /// The settings as they will be once this plan is applied, which may deliver some as a kops file asset does.
     /// They then count from the first start of kubelet, and invalid ones are refused before they are written.
-    pub fn load_after(plan: &Plan, extra: Option<&Path>) -> Result<Self> {
+    pub fn after(&self, plan: &Plan) -> Result<Self> {
         let planned: BTreeMap<_, _> = plan.resources().iter().filter_map(|it| settings_in(&it.spec)).collect();
+        if planned.is_empty() { Ok(self.clone()) } else { Self::read(&planned, self.extra.as_deref()) }
+    }
+
+    fn read(planned: &BTreeMap<&Path, &[u8]>, extra: Option<&Path>) -> Result<Self> {
         let mut paths = drop_ins()?;
         paths.extend(planned.keys().filter(|path| is_drop_in(path)).map(PathBuf::from));
         // Lists add up, so a file must not count twice.
@@ -75,7 +82,8 @@ impl Settings {
             }
         }
         let Some(path) = extra else { return Ok(settings) };
-        settings.with(path.display(), &fs::read_to_string(path).or_problem(Code::ConfigMissing, path.display())?)
+        let text = fs::read_to_string(path).or_problem(Code::ConfigMissing, path.display())?;
+        Ok(Self { extra: Some(path.into()), ..settings.with(path.display(), &text)? })
     }
 
     /// These settings with one more file, which is checked by itself so that an error has its line.
@@ -88,7 +96,7 @@ impl Settings {
         let Document { daemon, kops, eks, aws, gce, node, .. } =
             Document::with_samples(&tree).map_err(|flaw| flaw.problem().at(origin))?;
         let cloud = node.cloud.map(|cloud| cloud.0).or(aws.lifecycle_hook.as_ref().map(|_| Provider::Aws));
-        Ok(Self { daemon, kops, eks, aws, gce, warnings, cloud, tree: Secret::new(tree) })
+        Ok(Self { daemon, kops, eks, aws, gce, warnings, cloud, extra: self.extra, tree: Secret::new(tree) })
     }
 
     /// Whether they name a cluster to join, and so need no other source.

@@ -12,6 +12,7 @@ use crate::facts::Facts;
 use crate::node::admission::Expected;
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
+use crate::settings::{self, Settings};
 use crate::state::Record;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +58,14 @@ pub struct Hook {
 impl Base {
     pub fn kops(&self) -> Option<&kops::snapshot::Snapshot> {
         if let Self::Kops(snapshot) = self { Some(snapshot) } else { None }
+    }
+
+    /// The settings, with any that a kops file asset is about to write.
+    pub fn settings(&self, now: &Settings) -> Result<Settings> {
+        match self.kops().filter(|snapshot| snapshot.config.text.expose().contains(settings::FOLDER)) {
+            Some(snapshot) => now.after(&snapshot.on_this_machine()?.plan(false)?.plan),
+            None => Ok(now.clone()),
+        }
     }
 
     pub fn hash(&self) -> Option<Digest> {

@@ -86,7 +86,8 @@ async fn load(pass: &Pass<'_>, lead: &Lead) -> Result<(Config, Option<Problem>)>
         }
         (loaded, _) => loaded?,
     };
-    let own = native::Snapshot::load(&node.clients, &node.settings, provider, saved.map(|saved| &saved.own)).await?;
+    let settings = base.settings(&node.settings)?;
+    let own = native::Snapshot::load(&node.clients, &settings, provider, saved.map(|saved| &saved.own)).await?;
     let config = Config { provider, base, own };
     if saved != Some(&config) {
         config.on_this_machine()?.plan(false)?;
