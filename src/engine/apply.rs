@@ -1,83 +1,72 @@
-//! An apply, from first look to health check.
+//! An apply, from first look to health check, and then to its commit or its rollback.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::finding::{Finding, Weight};
+use super::finding::Weight;
 use super::pass::{Guarded, Pass};
-use super::resources::{assets, certificates, packages, system, units};
-use super::survey::{Survey, observe, survey};
-use super::{Action, Outcome, Remote, health, order, prepare, schedule};
+use super::removal::{self, Leftovers};
+use super::resources::{assets, certificates};
+use super::survey::{Survey, survey};
+use super::undo::{self, LastGood, Record};
+use super::{Outcome, Remote, health, owned, pods, prepare, steps};
 use crate::host;
-use crate::plan::{Id, Kind, Resource, Spec};
-use crate::problem::{Code, Problem, Result};
+use crate::problem::Result;
 
 pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
-    match prepared(pass, remote).await {
-        Prepared::Failed => pass.outcome.held().untouched = true,
-        Prepared::NothingToDo => {}
-        Prepared::Ready => converge(pass, remote).await,
+    let work = prepared(pass, remote).await;
+    match &work {
+        Some(work) => carry_out(pass, work, remote).await,
+        None => pass.outcome.held().untouched = true,
     }
-    let checks = async {
-        if !pass.has_failed() {
-            health::check_all(pass).await;
-        }
-    };
-    let ((), synced) = tokio::join!(checks, pass.blocking(sync_bulk_data));
-    pass.check(None, synced);
-    if !pass.has_failed()
-        && let Err(problem) = pass.blocking(assets::drop_unused).await
+    if let Some(work) = work.filter(|_| !pass.has_failed())
+        && pass.check(None, pass.blocking(commit).await)
     {
-        pass.warn(problem);
+        pass.blocking(move |pass| tidy_up(pass, &work.leftovers)).await.unwrap_or_else(|problem| pass.warn(problem));
+    } else if pass.transaction.is_some() {
+        undo::roll_back(pass).await;
     }
-    pass.check(None, pass.save().await);
+    conclude(pass).await
+}
+
+/// Undoes an apply that was interrupted.
+pub async fn recover(pass: &Arc<Pass>) -> Outcome {
+    undo::recover(pass).await;
+    let outcome = conclude(pass).await;
+    Outcome { untouched: !outcome.rolled_back && outcome.errors.is_empty(), ..outcome }
+}
+
+async fn conclude(pass: &Arc<Pass>) -> Outcome {
+    pass.save().await.unwrap_or_else(|problem| pass.warn(problem));
     let ledger = pass.ledger.held();
     let standing = pass.resources.iter().filter_map(|resource| ledger.boot.done.get(&resource.id)?.warning.clone());
     standing.for_each(|warning| pass.warn(warning));
     std::mem::take(&mut pass.outcome.held())
 }
 
-enum Prepared {
-    Failed,
-    NothingToDo,
-    Ready,
+#[derive(Default)]
+struct Work {
+    has_changes: bool,
+    leftovers: Arc<Leftovers>,
+    pods: pods::Before,
 }
 
-async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Prepared {
-    let first = surveyed(pass).await;
+/// `None` if it failed. The machine is then as it was.
+async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
+    let mut survey = surveyed(pass).await;
     pass.check(None, pass.blocking(certificates::store_adopted).await);
-    if first.findings.is_empty() && !pass.ledger.held().owes_anything() {
-        return if pass.has_failed() { Prepared::Failed } else { Prepared::NothingToDo };
-    }
-    prepare::prepare(pass, &first, remote).await;
-    if pass.has_failed() {
-        return Prepared::Failed;
-    }
-    // Now that the assets are here, it shows which files really differ, and whether each archive has its members.
-    let second = surveyed(pass).await;
-    if pass.has_failed() {
-        return Prepared::Failed;
-    }
-    owe_in_advance(pass, &second);
-    if pass.check(None, pass.save().await) { Prepared::Ready } else { Prepared::Failed }
-}
-
-async fn converge(pass: &Arc<Pass>, remote: &dyn Remote) {
-    change(pass, remote).await;
-    // What had to wait for a unit may have made a restart of that same unit due.
-    if !pass.has_failed() && pass.ledger.held().owes_anything() {
-        change(pass, remote).await;
-    }
-}
-
-/// Lets one write of the ledger cover nearly all changes. What cannot be judged yet is left to its own step.
-fn owe_in_advance(pass: &Pass, survey: &Survey) {
-    let will_be_mounted = |id: &Id| matches!(id.kind, Kind::Volume | Kind::Mount) && survey.findings.contains_key(id);
-    for resource in pass.resources.iter().filter(|resource| !resource.needs.iter().any(will_be_mounted)) {
-        if let Some(finding) = survey.findings.get(&resource.id).filter(|finding| finding.weight != Weight::Undecided) {
-            pass.owe(resource, finding);
+    let differs = !survey.findings.is_empty();
+    if differs {
+        prepare::prepare(pass, &survey, remote).await;
+        if pass.has_failed() {
+            return None;
         }
+        // Now that the assets are here, it shows which files really differ, and whether each archive has its members.
+        survey = surveyed(pass).await;
     }
+    if pass.has_failed() {
+        return None;
+    }
+    record(pass, survey, differs).await.inspect_err(|problem| _ = pass.check(None, Err(problem.clone()))).ok()
 }
 
 async fn surveyed(pass: &Arc<Pass>) -> Survey {
@@ -88,14 +77,62 @@ async fn surveyed(pass: &Arc<Pass>) -> Survey {
     survey
 }
 
-async fn change(pass: &Arc<Pass>, remote: &dyn Remote) {
-    let run = &Run { pass, remote, met: Mutex::default(), packages: Batch::default(), certificates: Batch::default() };
-    schedule::run(&order::graph(&pass.resources), |position| async move {
-        let Some(resource) = pass.resources.get(position) else { return false };
-        pass.check(Some(&resource.id), run.step(resource).await) && run.met.held().insert(resource.id())
-    })
-    .await;
-    pass.check(None, units::finish(pass).await);
+/// Puts on disk all that a crash must not lose. One write of the ledger covers nearly all changes.
+async fn record(pass: &Arc<Pass>, survey: Survey, differs: bool) -> Result<Work> {
+    let (leftovers, survey) = pass.blocking(|pass| Ok((removal::find(pass, &survey)?, survey))).await?;
+    let has_changes = differs || !leftovers.is_empty() || pass.ledger.held().owes_anything();
+    let mut work = Work { has_changes, leftovers: Arc::new(leftovers), ..Work::default() };
+    if has_changes {
+        work.pods = pods::running(&pass.checks, pass.resources.iter().map(Arc::as_ref)).await;
+        undo::begin(pass, work.leftovers.units.keys().cloned().collect(), work.pods.clone()).await?;
+    }
+    let leftovers = work.leftovers.clone();
+    let write = move |pass: &Pass| {
+        if pass.transaction.is_none() && pass.has_succeeded_before() && pass.assets.any_obtained() {
+            // With no way back, the way forward must outlast a power cut, and need no network.
+            pass.engine.cache.sync()?;
+        }
+        owned::claim_in_advance(pass, &survey)?;
+        owe_in_advance(pass, &survey);
+        removal::owe(pass, &leftovers);
+        if has_changes { pass.write_ledger() } else { Ok(()) }
+    };
+    pass.blocking(write).await.map(|()| work)
+}
+
+/// What cannot be judged yet is left to its own step.
+fn owe_in_advance(pass: &Pass, survey: &Survey) {
+    for resource in pass.resources.iter().filter(|resource| !survey.will_be_hidden(resource)) {
+        if let Some(finding) = survey.findings.get(&resource.id).filter(|finding| finding.weight != Weight::Undecided) {
+            pass.owe(resource, finding);
+        }
+    }
+}
+
+async fn carry_out(pass: &Arc<Pass>, work: &Work, remote: &dyn Remote) {
+    if work.has_changes && pass.check(None, removal::remove(pass, &work.leftovers).await) {
+        steps::change(pass, remote).await;
+        // What had to wait for a unit may have made a restart of that same unit due.
+        if !pass.has_failed() && pass.ledger.held().owes_steps() {
+            steps::change(pass, remote).await;
+        }
+    }
+    let ((), synced) = tokio::join!(gate(pass, &work.pods), pass.blocking(sync_bulk_data));
+    pass.check(None, synced);
+}
+
+async fn gate(pass: &Arc<Pass>, pods: &pods::Before) {
+    if pass.has_failed() {
+        return;
+    }
+    for (id, problem) in health::check_all(pass, &pass.checks).await {
+        pass.check(Some(&id), Err(problem));
+    }
+    let mut record = Record::default();
+    record.containers(pass.ledger.held().boot.owed_containers.clone());
+    if !pass.has_failed() && pass.check(None, pass.blocking(|pass| record.write(pass)).await) {
+        pass.check(None, health::settle_pods(pass, pods).await);
+    }
 }
 
 /// Only now, so that hundreds of megabytes do not reach the disk on the way to kubelet.
@@ -109,98 +146,23 @@ fn sync_bulk_data(pass: &Pass) -> Result<()> {
     Ok(())
 }
 
-/// The results of work that is done for many resources at once.
-type Batch = tokio::sync::Mutex<BTreeMap<Id, Result<()>>>;
-
-struct Run<'a> {
-    pass: &'a Arc<Pass>,
-    remote: &'a dyn Remote,
-    /// The resources that are as planned.
-    met: Mutex<BTreeSet<Id>>,
-    packages: Batch,
-    certificates: Batch,
+/// Blocks.
+fn commit(pass: &Pass) -> Result<()> {
+    if !pass.is_repair() {
+        let good = LastGood::of(pass);
+        pass.ledger.held().last_good = Some(good);
+    }
+    pass.write_ledger()?;
+    undo::commit(&pass.engine.state_dir)
 }
 
-impl Run<'_> {
-    /// Looks once more, since what came before may have changed things: a mount hides files, and a package brings some.
-    async fn step(&self, resource: &Arc<Resource>) -> Result<()> {
-        let (pass, id) = (self.pass, &resource.id);
-        let mut finding = observe(pass, resource).await?;
-        if let Some(asset) = finding.as_ref().and_then(|finding| finding.asset.as_ref())
-            && !pass.assets.is_obtained(asset)
-        {
-            assets::obtain(pass, asset).await?;
-            finding = observe(pass, resource).await?;
-        }
-        if let Some(finding) = finding {
-            if pass.owe(resource, &finding) {
-                pass.save().await?;
-            }
-            match id.kind {
-                Kind::Package => self.in_batch(&self.packages, resource).await?,
-                Kind::Certificate => self.in_batch(&self.certificates, resource).await?,
-                _ => pass.tracked(id, waiting_for(id, finding.action), self.make(resource, finding)).await?,
-            }
-        }
-        if let Spec::Unit(unit) = &resource.spec {
-            units::paid(pass, id, unit);
-        }
-        Ok(())
+/// The apply has succeeded whatever happens here, and the next one does what this leaves undone. Blocks.
+fn tidy_up(pass: &Pass, leftovers: &Leftovers) -> Result<()> {
+    if pass.is_repair() {
+        return Ok(());
     }
-
-    async fn make(&self, resource: &Arc<Resource>, mut finding: Finding) -> Result<()> {
-        let (pass, id) = (self.pass, &resource.id);
-        if finding.weight == Weight::Undecided {
-            return Err(Problem::new(Code::PlanConflict, "what it is made from is not in the plan").at(id));
-        }
-        let edits = std::mem::take(&mut finding.edits);
-        let touches_files = !edits.is_empty();
-        let succeeded = match &resource.spec {
-            Spec::Unit(unit) => units::apply(pass, id, unit).await.map(|()| true),
-            Spec::AptSource(source) => packages::add_source(pass, resource, source).await.map(|()| true),
-            _ if touches_files => {
-                pass.blocking(|pass| edits.into_iter().try_for_each(|edit| edit.make(pass))).await.map(|()| true)
-            }
-            _ => system::apply(pass, resource, self.remote).await,
-        };
-        pass.due.held().note(resource, finding.weight, touches_files);
-        if succeeded? {
-            pass.changed(id, &finding);
-        }
-        if id.kind == Kind::Unpack {
-            // Seeing it complete is what records its members.
-            observe(pass, resource).await?;
-        }
-        Ok(())
-    }
-
-    /// The first to arrive does the work for all of its kind that are ready: one transaction, or one signing request.
-    async fn in_batch(&self, batch: &Batch, resource: &Resource) -> Result<()> {
-        let mut results = batch.lock().await;
-        if !results.contains_key(&resource.id) {
-            let is_ready = |other: &&Arc<Resource>| {
-                other.id.kind == resource.id.kind
-                    && !results.contains_key(&other.id)
-                    && other.needs.is_subset(&self.met.held())
-            };
-            let members: Vec<_> = self.pass.resources.iter().filter(is_ready).collect();
-            results.extend(match resource.id.kind {
-                Kind::Package => packages::install(self.pass, members).await,
-                _ => certificates::issue(self.pass, members, self.remote).await,
-            });
-        }
-        results.get(&resource.id).cloned().unwrap_or(Ok(()))
-    }
-}
-
-/// Completes "waiting for …".
-fn waiting_for(id: &Id, action: Action) -> String {
-    let name = &id.name;
-    match action {
-        Action::Start | Action::Restart | Action::Stop => format!("{name} to {action}"),
-        Action::Run => format!("{id} to end"),
-        Action::Load => format!("{id} to load"),
-        Action::Mount => format!("the mount on {name}"),
-        _ => format!("the change to {id}"),
-    }
+    undo::discard_backups(&pass.engine.state_dir)?;
+    removal::finish(pass, leftovers)?;
+    owned::drop_unused_originals(pass)?;
+    assets::drop_unused(pass)
 }

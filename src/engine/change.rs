@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -77,17 +76,4 @@ pub(super) fn irreversible(id: &Id, action: Action) -> Option<&'static str> {
         Kind::Command | Kind::Call => Some("what it does cannot be undone"),
         _ => None,
     }
-}
-
-/// `None` for anything but text, and for text with a private key in it, whatever the plan says of the file.
-pub(super) fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Option<String> {
-    fn showable(bytes: &[u8]) -> Option<&str> {
-        let is_binary = |c: char| c.is_control() && !c.is_ascii_whitespace();
-        let has_key = |text: &str| text.contains("PRIVATE KEY") || text.contains("client-key-data");
-        str::from_utf8(bytes).ok().filter(|text| !text.contains(is_binary) && !has_key(text))
-    }
-    let name = path.to_string_lossy();
-    let lines = similar::TextDiff::from_lines(showable(old.unwrap_or_default())?, showable(new)?);
-    let text = lines.unified_diff().header(if old.is_some() { &name } else { "/dev/null" }, &name).to_string();
-    (!text.is_empty()).then_some(text)
 }

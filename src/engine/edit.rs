@@ -69,6 +69,15 @@ impl Edit {
         matches!(self.what, What::Write { .. } | What::Install { .. })
     }
 
+    /// Of the file that it makes.
+    pub fn digest(&self) -> Option<Digest> {
+        match &self.what {
+            What::Write { bytes, .. } => Some(Digest::of(bytes)),
+            What::Install { digest, .. } => Some(*digest),
+            _ => None,
+        }
+    }
+
     /// Blocks.
     pub fn make(self, pass: &Pass) -> Result<()> {
         let Self { path, access, what } = self;

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::time::{Instant, sleep};
 
-use super::pass::Pass;
+use super::pass::{Guarded, Pass};
+use super::pods;
 use crate::host::probe;
 use crate::host::program::{Program, with_tail};
 use crate::host::systemd::{Process, UnitState, monotonic_now};
@@ -16,17 +17,31 @@ use crate::problem::{Code, Problem, Result};
 /// kubelet serves its health endpoint a moment before it finds that it cannot run.
 const STEADY: Duration = Duration::from_secs(3);
 const ANSWER_LIMIT: Duration = Duration::from_secs(120);
+/// In a transaction, where a node that worked is down for as long as this takes.
+pub const GATE_LIMIT: Duration = Duration::from_secs(30);
 /// At boot, a unit's job may be queued behind a user's hook.
 const QUEUE_LIMIT: Duration = Duration::from_mins(15);
 /// One is forgiven: a unit may have started a moment before something that it needs.
 const CRASHES: usize = 2;
 
-pub async fn check_all(pass: &Pass) {
+/// Gives the failures. Where a rollback waits for the verdict, the first is enough.
+pub async fn check_all(pass: &Pass, checks: &[Check]) -> Vec<(Id, Problem)> {
     let one = async |check: &Check| {
         let id = Id::new(Kind::Unit, &check.unit);
-        pass.check(Some(&id), verify(pass, &id, check).await);
+        verify(pass, &id, check).await.map_err(|problem| (id, problem))
     };
-    join_all(pass.checks.iter().map(one)).await;
+    if pass.transaction.is_some() {
+        return try_join_all(checks.iter().map(one)).await.err().into_iter().collect();
+    }
+    join_all(checks.iter().map(one)).await.into_iter().filter_map(Result::err).collect()
+}
+
+/// Restarts the containers that are owed that, and waits for those that ran before.
+pub async fn settle_pods(pass: &Pass, before: &pods::Before) -> Result<()> {
+    let owed = pass.ledger.held().boot.owed_containers.clone();
+    pods::settle(before, &owed).await?;
+    pass.ledger.held().boot.owed_containers.clear();
+    Ok(())
 }
 
 /// One look, without waiting.
@@ -62,7 +77,8 @@ struct Watch {
 impl Watch {
     async fn until_healthy(&mut self, pass: &Pass, id: &Id, check: &Check) -> Result<()> {
         let began = Instant::now();
-        let (mut deadline, mut told) = (began + ANSWER_LIMIT, false);
+        let limit = if pass.transaction.is_some() { GATE_LIMIT } else { ANSWER_LIMIT };
+        let (mut deadline, mut told) = (began + limit, false);
         let cause = loop {
             sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_millis(500))).await;
             match self.look(pass, check).await? {
@@ -72,7 +88,7 @@ impl Watch {
                 Verdict::NotYet(_) => {}
                 Verdict::Queued if began.elapsed() >= QUEUE_LIMIT => break "still waits for other units".to_owned(),
                 Verdict::Queued => {
-                    deadline = Instant::now() + ANSWER_LIMIT;
+                    deadline = Instant::now() + limit;
                     if began.elapsed() >= Duration::from_secs(1) && !std::mem::replace(&mut told, true) {
                         pass.blocked(id, format!("{} is queued behind other units", check.unit));
                     }

@@ -7,18 +7,22 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::owned::Owned;
+use super::undo::LastGood;
 use crate::digest::Digest;
 use crate::host::files::Stamp;
-use crate::plan::{Id, UnitName};
+use crate::plan::{Container, Id, UnitName};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::state::{self, Record};
 
-const FILE: &str = "ledger.json";
+pub const FILE: &str = "ledger.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
-    /// Every file that nodeupd has managed, whether or not the plan still names it.
+    /// `None` until an apply has succeeded.
+    pub last_good: Option<LastGood>,
+    pub owned: Owned,
     pub files: BTreeMap<PathBuf, Tracked>,
     pub unpacked: BTreeMap<Id, Unpacked>,
     pub images: BTreeSet<Id>,
@@ -43,6 +47,7 @@ pub struct Boot {
     pub id: String,
     pub done: BTreeMap<Id, Done>,
     pub owed_restarts: BTreeSet<UnitName>,
+    pub owed_containers: BTreeSet<Container>,
     pub owes_reload: bool,
     /// Sysctls that did not read back as they were set, so that reading them tells nothing.
     pub inexact: BTreeSet<Id>,
@@ -74,6 +79,8 @@ pub struct Unpacked {
     pub fingerprint: Digest,
     /// With the mode of each regular file.
     pub paths: BTreeMap<PathBuf, Option<u32>>,
+    /// Members that were left out, since the plan had files of its own there.
+    pub overridden: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +103,15 @@ pub struct Done {
 /// Stands for a resource's spec.
 pub fn fingerprint(spec: &impl Serialize) -> Digest {
     Digest::of(serde_json::to_vec(spec).unwrap_or_default())
+}
+
+pub fn save(path: &Path, record: &impl Record) -> Result<()> {
+    #[cfg(test)]
+    {
+        use crate::host::files::faults::{Needs, step};
+        step(path, Needs::Space).or_problem(Code::StateUnwritable, path.display())?;
+    }
+    state::save(path, record)
 }
 
 fn seconds_from_now(delay: Duration) -> u64 {
@@ -123,7 +139,7 @@ impl Ledger {
     }
 
     pub fn save(&self, state_dir: &Path) -> Result<()> {
-        state::save(&state_dir.join(FILE), self)
+        save(&state_dir.join(FILE), self)
     }
 
     /// Without what held only for another boot.
@@ -141,6 +157,11 @@ impl Ledger {
     }
 
     pub fn owes_anything(&self) -> bool {
+        self.owes_steps() || !self.boot.owed_containers.is_empty()
+    }
+
+    /// All but the restarts of containers, which wait for the health check.
+    pub fn owes_steps(&self) -> bool {
         self.owes_relabel
             || self.boot.owes_reload
             || !self.owed_commands.is_empty()

@@ -1,10 +1,11 @@
 //! Brings the machine in line with a plan. Knows resources, and nothing of Kubernetes or clouds.
 //!
 //! An apply observes, prepares all that can fail without touching the machine, observes again, records what its
-//! changes will make due, changes the machine, and checks its health.
+//! changes will make due, changes the machine, and checks its health. If that fails, it undoes its changes.
 
 mod apply;
 mod change;
+mod diff;
 mod drift;
 mod edit;
 mod finding;
@@ -12,18 +13,21 @@ mod health;
 mod ledger;
 mod meaning;
 mod order;
+mod owned;
 mod pass;
-#[allow(dead_code)]
 mod pods;
 mod policy;
 mod prepare;
 mod preview;
 mod remote;
+mod removal;
 mod resources;
 mod schedule;
+mod steps;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -35,6 +39,7 @@ use pass::Pass;
 pub use policy::{OnFailure, Policy, assets_of};
 pub use preview::preview_blank;
 pub use remote::{Remote, SigningRequest};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::fetch::assets::Cache;
 use crate::fetch::http::Http;
@@ -46,6 +51,7 @@ use crate::progress::Progress;
 #[derive(Clone)]
 pub struct Engine {
     state_dir: PathBuf,
+    hosts_file: PathBuf,
     cache: Cache,
     http: Http,
     boot_id: String,
@@ -57,14 +63,18 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(state_dir: PathBuf, cache: Cache, http: Http, boot_id: String) -> Self {
-        Self { state_dir, cache, http, boot_id, spare_keys: Arc::default(), turn: Arc::default() }
+        let hosts_file = crate::host::hosts::PATH.into();
+        Self { state_dir, hosts_file, cache, http, boot_id, spare_keys: Arc::default(), turn: Arc::default() }
     }
 
     /// The disk came from another instance: drops its keys and what it did in its boot, and keeps what describes the
     /// disk. Can be repeated if it is interrupted. Blocks.
     pub fn forget_instance(state_dir: &Path) -> Result<()> {
+        // A rollback would bring that instance's keys back.
+        undo::commit(state_dir)?;
+        undo::discard_backups(state_dir)?;
         let (ledger, _damage) = Ledger::open(state_dir)?;
-        Ledger { has_foreign_keys: true, ..ledger.in_boot("") }.save(state_dir)?;
+        Ledger { has_foreign_keys: true, last_good: None, ..ledger.in_boot("") }.save(state_dir)?;
         resources::certificates::forget_all(state_dir)
     }
 
@@ -91,21 +101,33 @@ impl Engine {
     }
 
     /// Undoes an apply that was interrupted, if there is one. Needs neither a plan nor the network.
-    pub async fn recover(&self, _progress: &Progress) -> Outcome {
-        Outcome { untouched: true, ..Outcome::default() }
+    pub async fn recover(&self, progress: &Progress) -> Outcome {
+        self.recover_in(Arc::new(self.turn.clone().lock_owned().await), progress).await
     }
 
-    pub async fn apply(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress) -> Outcome {
-        let policy = Policy { on_failure: OnFailure::Stay, keep_assets: Some(Default::default()), repair: None };
-        self.apply_with(plan, remote, progress, &policy).await
-    }
-
-    /// Safe to cancel, or to kill, at any point.
-    pub async fn apply_with(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress, policy: &Policy) -> Outcome {
-        let turn = self.turn.clone().lock_owned().await;
-        match Pass::changing(self, plan, policy, progress, turn) {
-            Ok(pass) => apply::apply(&pass, remote).await,
+    async fn recover_in(&self, turn: Arc<OwnedMutexGuard<()>>, progress: &Progress) -> Outcome {
+        if !undo::is_pending(&self.state_dir) {
+            return Outcome { untouched: true, ..Outcome::default() };
+        }
+        let policy = Policy { on_failure: OnFailure::Stay, ..Policy::default() };
+        match Pass::changing(self, &Plan::default(), &policy, progress, turn) {
+            Ok(pass) => apply::recover(&pass).await,
             Err(problem) => Outcome { errors: vec![(None, problem)], ..Outcome::default() },
         }
+    }
+
+    /// Safe to cancel, or to kill, at any point. Begins with [`Self::recover`].
+    pub async fn apply(&self, plan: &Plan, remote: &dyn Remote, progress: &Progress, policy: &Policy) -> Outcome {
+        let turn = Arc::new(self.turn.clone().lock_owned().await);
+        let recovery = self.recover_in(turn.clone(), progress).await;
+        if undo::is_pending(&self.state_dir) {
+            return recovery;
+        }
+        let mut outcome = match Pass::changing(self, plan, policy, progress, turn) {
+            Ok(pass) => apply::apply(&pass, remote).await,
+            Err(problem) => Outcome { errors: vec![(None, problem)], ..Outcome::default() },
+        };
+        outcome.warnings.extend(recovery.errors.into_iter().map(|(_, problem)| problem).chain(recovery.warnings));
+        outcome
     }
 }

@@ -11,6 +11,8 @@ use crate::plan::{Activity, Command, Enablement, Id, Kind, Plan, Resource, Spec,
 /// Units that are only to be restarted, and commands that an earlier plan left owed.
 pub fn unplanned(plan: &Plan, ledger: &Ledger) -> Vec<Resource> {
     let names = plan.resources().iter().flat_map(|resource| &resource.restarts).chain(&ledger.boot.owed_restarts);
+    // A removal may call for these.
+    let names = names.chain(ledger.owned.effects.values().flat_map(|effects| &effects.restarts));
     let units = names.collect::<BTreeSet<_>>().into_iter().map(|name| {
         let causes = plan.resources().iter().filter(|resource| resource.restarts.contains(name));
         bare(Unit::new(name, Activity::Unmanaged, Enablement::Unmanaged).into(), causes.map(Resource::id).collect())

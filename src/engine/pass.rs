@@ -1,6 +1,7 @@
 //! One pass over a plan: what its parts share, and the ledger's way to the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{OwnedMutexGuard, Semaphore};
@@ -8,8 +9,10 @@ use tokio::sync::{OwnedMutexGuard, Semaphore};
 use super::finding::{Finding, Weight};
 use super::ledger::{Ledger, Tracked};
 use super::resources::assets::Assets;
+use super::resources::unit_states::Was;
 use super::resources::units::Due;
-use super::{Engine, Outcome, Policy, order};
+use super::undo::Transaction;
+use super::{Engine, OnFailure, Outcome, Policy, order};
 use crate::host::selinux;
 use crate::host::systemd::Systemd;
 use crate::pki::Credential;
@@ -34,7 +37,11 @@ pub struct Pass {
     pub engine: Engine,
     /// The plan's, followed by the restarts and commands that are called for although the plan does not name them.
     pub resources: Vec<Arc<Resource>>,
+    /// How many of those are the plan's.
+    planned: usize,
     pub checks: Vec<Check>,
+    /// `None` if nothing is to be undone, whatever happens.
+    pub transaction: Option<Transaction>,
     pub policy: Policy,
     pub progress: Progress,
     pub systemd: Systemd,
@@ -44,6 +51,11 @@ pub struct Pass {
     pub credentials: Mutex<BTreeMap<String, Credential>>,
     pub apt_keys: Mutex<BTreeMap<Id, Vec<u8>>>,
     pub missing_packages: Mutex<BTreeSet<Id>>,
+    /// Where the members of each archive go, once that is known.
+    pub members: Mutex<BTreeMap<Id, Vec<PathBuf>>>,
+    /// Files that this pass has claimed as absent, and has yet to write.
+    pub unwritten: Mutex<BTreeSet<PathBuf>>,
+    pub units_first_seen: Mutex<BTreeMap<Id, Was>>,
     pub due: Mutex<Due>,
     /// Held while systemd is brought up to date, and says whether all units have been enabled in this pass.
     pub units_enabled: tokio::sync::Mutex<bool>,
@@ -51,7 +63,7 @@ pub struct Pass {
     /// The ledger as it is on disk.
     saved: Mutex<Ledger>,
     threads: Semaphore,
-    _turn: Option<OwnedMutexGuard<()>>,
+    _turn: Option<Arc<OwnedMutexGuard<()>>>,
 }
 
 impl Pass {
@@ -65,12 +77,14 @@ impl Pass {
         plan: &Plan,
         policy: &Policy,
         progress: &Progress,
-        turn: OwnedMutexGuard<()>,
+        turn: Arc<OwnedMutexGuard<()>>,
     ) -> Result<Arc<Self>> {
         let (ledger, damage) = Ledger::open(&engine.state_dir)?;
         let pass = Self::new(engine, plan, policy.clone(), ledger);
         pass.outcome.held().warnings.extend(damage);
-        Ok(Arc::new(Self { progress: progress.clone(), _turn: Some(turn), ..pass }))
+        let can_go_back = policy.on_failure == OnFailure::RollBack && !pass.is_repair() && pass.has_succeeded_before();
+        let transaction = can_go_back.then(|| Transaction::new(&pass.ledger.held()));
+        Ok(Arc::new(Self { transaction, progress: progress.clone(), _turn: Some(turn), ..pass }))
     }
 
     fn new(engine: &Engine, plan: &Plan, policy: Policy, ledger: Ledger) -> Self {
@@ -83,7 +97,12 @@ impl Pass {
         Self {
             engine: engine.clone(),
             resources: resources.into_iter().map(Arc::new).collect(),
+            planned: plan.resources().len(),
             checks: plan.checks().to_vec(),
+            transaction: None,
+            members: Mutex::default(),
+            unwritten: Mutex::default(),
+            units_first_seen: Mutex::default(),
             policy,
             progress: Progress::default(),
             systemd: Systemd::default(),
@@ -99,6 +118,19 @@ impl Pass {
             threads: Semaphore::new(THREADS),
             _turn: None,
         }
+    }
+
+    /// Not for a repair, which has only a part of the plan.
+    pub fn planned(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.iter().take(self.planned).map(Arc::as_ref)
+    }
+
+    pub fn is_repair(&self) -> bool {
+        self.policy.repair.is_some()
+    }
+
+    pub fn has_succeeded_before(&self) -> bool {
+        self.ledger.held().last_good.is_some()
     }
 
     pub async fn blocking<T: Send + 'static>(
@@ -125,6 +157,9 @@ impl Pass {
         }
         for unit in &resource.restarts {
             news |= ledger.boot.owed_restarts.insert(unit.clone());
+        }
+        for container in &resource.read_by {
+            news |= ledger.boot.owed_containers.insert(container.clone());
         }
         for other in &self.resources {
             if let Spec::Command(command) = &other.spec
@@ -155,7 +190,22 @@ impl Pass {
         tokio::task::spawn_blocking(move || pass.write_ledger());
     }
 
-    fn write_ledger(&self) -> Result<()> {
+    /// No write that is under way can come after `put_on_disk`. Unless `is_exact`, that stores only an earlier form.
+    pub fn replace_ledger(
+        &self,
+        ledger: Ledger,
+        is_exact: bool,
+        put_on_disk: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut saved = self.saved.held();
+        put_on_disk()?;
+        *saved = if is_exact { ledger.clone() } else { Ledger::default() };
+        *self.ledger.held() = ledger;
+        Ok(())
+    }
+
+    /// Blocks.
+    pub fn write_ledger(&self) -> Result<()> {
         let mut saved = self.saved.held();
         let ledger = self.ledger.held().clone();
         if ledger != *saved {

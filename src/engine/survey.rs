@@ -18,6 +18,11 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Whether a mount that is yet to be made could change what this resource finds.
+    pub fn will_be_hidden(&self, resource: &Resource) -> bool {
+        resource.needs.iter().any(|id| matches!(id.kind, Kind::Volume | Kind::Mount) && self.findings.contains_key(id))
+    }
+
     fn add(&mut self, id: Id, observed: Result<Option<Finding>>) {
         match observed {
             Ok(finding) => self.findings.extend(finding.map(|finding| (id, finding))),
@@ -73,7 +78,7 @@ pub fn look(pass: &Pass, resource: &Resource) -> Result<Option<Finding>> {
         Spec::Volume(volume) => system::observe_volume(pass, volume),
         Spec::Mount(mount) => system::observe_mount(mount),
         Spec::User(user) => system::observe_user(user),
-        Spec::Hosts(hosts) => system::observe_hosts(hosts),
+        Spec::Hosts(hosts) => system::observe_hosts(pass, hosts),
         Spec::Command(command) => Ok(system::observe_command(pass, id, command)),
         Spec::Call(call) => Ok(system::observe_call(pass, id, call)),
         Spec::Image(image) => Ok(system::observe_image(pass, id, image)),

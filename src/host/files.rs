@@ -1,5 +1,17 @@
 //! Files, folders and links, each replaced whole or not at all. Everything here blocks.
 
+/// Where a test can make the disk fail. In any other build this is nothing.
+macro_rules! fault {
+    ($path:expr, $needs:ident) => {
+        #[cfg(test)]
+        $crate::host::files::faults::step($path, $crate::host::files::faults::Needs::$needs)?;
+    };
+}
+
+pub mod aside;
+#[cfg(test)]
+pub mod faults;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
@@ -17,7 +29,7 @@ use super::selinux;
 use crate::digest::{Digest, Hasher};
 use crate::problem::{Code, OrProblem, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: u32,
     pub uid: u32,
@@ -110,9 +122,11 @@ pub fn put(path: &Path, bytes: &[u8], attributes: Attributes) -> Result<()> {
 }
 
 fn create(path: &Path, attributes: Attributes, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    fault!(path, Space);
     let (folder, name) = Folder::holding(path)?;
     folder.replace(name, |temporary| {
         let mut file = folder.open(temporary, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?;
+        fault!(path, Space);
         fill(&mut file)?;
         finish(&file, attributes, &folder, name)
     })
@@ -145,6 +159,7 @@ fn may_share(source: &Metadata, attributes: Attributes) -> bool {
 }
 
 fn hard_link(source: &Path, original: &File, path: &Path, attributes: Attributes) -> io::Result<()> {
+    fault!(path, Space);
     let (folder, name) = Folder::holding(path)?;
     folder.replace(name, |temporary| {
         unistd::linkat(AT_FDCWD, source, &folder.0, temporary, AtFlags::AT_SYMLINK_FOLLOW)?;
@@ -155,6 +170,7 @@ fn hard_link(source: &Path, original: &File, path: &Path, attributes: Attributes
 /// Makes `path` a symbolic link to `target`, in place of any file or link.
 pub fn link(path: &Path, target: &Path) -> Result<()> {
     at(path, || {
+        fault!(path, Space);
         let (folder, name) = Folder::holding(path)?;
         folder.replace(name, |temporary| Ok(unistd::symlinkat(target, &folder.0, temporary)?))
     })
@@ -162,7 +178,10 @@ pub fn link(path: &Path, target: &Path) -> Result<()> {
 
 /// A link to a folder that root made counts as that folder.
 pub fn directory(path: &Path, attributes: Attributes) -> Result<()> {
-    at(path, || attributes.give(&Folder::make(path)?.0))
+    at(path, || {
+        fault!(path, Space);
+        attributes.give(&Folder::make(path)?.0)
+    })
 }
 
 /// Makes a folder if it is missing, and leaves one that exists as it is.
@@ -172,6 +191,7 @@ pub fn ensure_directory(path: &Path) -> Result<()> {
 
 pub fn set_attributes(path: &Path, attributes: Attributes) -> Result<()> {
     at(path, || {
+        fault!(path, Nothing);
         let (folder, name) = Folder::holding(path)?;
         let mut file = folder.open(name, OFlag::O_RDONLY)?;
         if file.metadata()?.nlink() == 1 {
@@ -180,6 +200,19 @@ pub fn set_attributes(path: &Path, attributes: Attributes) -> Result<()> {
         // Its other names must keep their mode and owner.
         create(path, attributes, |copy| io::copy(&mut file, copy).map(drop))
     })
+}
+
+/// Of a file or a folder, if it is still there and has others.
+pub fn restore_attributes(path: &Path, attributes: Attributes) -> Result<()> {
+    match fs::metadata(path) {
+        Ok(found) if Attributes::of(&found) == attributes => Ok(()),
+        Ok(found) if found.is_dir() => at(path, || {
+            fault!(path, Nothing);
+            Folder::find(path)?.map_or(Ok(()), |folder| attributes.give(&folder.0))
+        }),
+        Ok(_) if !path.is_symlink() => set_attributes(path, attributes),
+        _ => Ok(()),
+    }
 }
 
 /// Makes these paths and the folders above them durable. Syncs that overlap share one commit of the journal.

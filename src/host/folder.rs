@@ -18,11 +18,34 @@ const MAX_LINKS: u32 = 40;
 
 pub struct Folder(pub File);
 
+struct Walk {
+    makes_folders: bool,
+    links_left: u32,
+}
+
+/// The dot hides it from kubelet, which watches its manifests. The name is fixed, so crashes leave at most one.
+pub fn temporary_name(name: &OsStr) -> OsString {
+    let tag: String = Digest::of(name.as_encoded_bytes()).to_string().chars().take(16).collect();
+    format!(".nodeupd-{tag}").into()
+}
+
 impl Folder {
     /// Opens the folder, making it and its parents with mode 0755 where they are missing.
     pub fn make(path: &Path) -> io::Result<Self> {
-        let mut links_left = MAX_LINKS;
-        Self(File::open("/")?).walk(&std::path::absolute(path)?, &mut links_left)
+        Self::reach(path, true)
+    }
+
+    /// `None` if there is no folder at this path, or none that nodeupd would have written to.
+    pub fn find(path: &Path) -> io::Result<Option<Self>> {
+        use io::ErrorKind::{NotADirectory, NotFound, Other};
+        match Self::reach(path, false) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory | Other) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    fn reach(path: &Path, makes_folders: bool) -> io::Result<Self> {
+        Self(File::open("/")?).walk(&std::path::absolute(path)?, &mut Walk { makes_folders, links_left: MAX_LINKS })
     }
 
     /// The folder that holds this path, and the name in it.
@@ -31,18 +54,18 @@ impl Folder {
         Ok((Self::make(parent)?, name))
     }
 
-    fn walk(self, path: &Path, links_left: &mut u32) -> io::Result<Self> {
+    fn walk(self, path: &Path, walk: &mut Walk) -> io::Result<Self> {
         path.components().try_fold(self, |folder, part| match part {
             Component::RootDir => File::open("/").map(Self),
-            part => folder.enter(part.as_os_str(), links_left),
+            part => folder.enter(part.as_os_str(), walk),
         })
     }
 
-    fn enter(self, name: &OsStr, links_left: &mut u32) -> io::Result<Self> {
+    fn enter(self, name: &OsStr, walk: &mut Walk) -> io::Result<Self> {
         match self.open(name, OFlag::O_DIRECTORY) {
             Ok(folder) => Ok(Self(folder)),
-            Err(Errno::ENOENT) => self.create(name),
-            Err(Errno::ELOOP | Errno::ENOTDIR) => self.follow(name, links_left),
+            Err(Errno::ENOENT) if walk.makes_folders => self.create(name),
+            Err(Errno::ELOOP | Errno::ENOTDIR) => self.follow(name, walk),
             Err(error) => Err(error.into()),
         }
     }
@@ -61,15 +84,15 @@ impl Folder {
         Ok(Self(folder))
     }
 
-    fn follow(self, name: &OsStr, links_left: &mut u32) -> io::Result<Self> {
+    fn follow(self, name: &OsStr, walk: &mut Walk) -> io::Result<Self> {
         let target = fcntl::readlinkat(&self.0, name).map_err(|_| Errno::ENOTDIR)?;
         let link_owner = stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW)?.st_uid;
         let trusted = |uid: u32| uid == 0 || uid == unistd::geteuid().as_raw();
         if !trusted(link_owner) || !trusted(self.0.metadata()?.uid()) {
             return Err(io::Error::other(format!("{} is a link that another user controls", name.display())));
         }
-        *links_left = links_left.checked_sub(1).ok_or(Errno::ELOOP)?;
-        self.walk(Path::new(&target), links_left)
+        walk.links_left = walk.links_left.checked_sub(1).ok_or(Errno::ELOOP)?;
+        self.walk(Path::new(&target), walk)
     }
 
     /// Never follows a link, and never waits for the other end of a pipe.
@@ -84,9 +107,7 @@ impl Folder {
 
     /// Has `make` create a hidden entry, and renames that over `name`.
     pub fn replace(&self, name: &OsStr, make: impl FnOnce(&OsStr) -> io::Result<()>) -> io::Result<()> {
-        // The dot hides it from kubelet, which watches its manifests. The name is fixed, so crashes leave at most one.
-        let tag: String = Digest::of(name.as_encoded_bytes()).to_string().chars().take(16).collect();
-        let temporary = OsString::from(format!(".nodeupd-{tag}"));
+        let temporary = temporary_name(name);
         let discard = || unistd::unlinkat(&self.0, temporary.as_os_str(), UnlinkatFlags::NoRemoveDir).ok();
         discard();
         let rename = |()| Ok(fcntl::renameat(&self.0, temporary.as_os_str(), &self.0, name)?);

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::net::IpAddr;
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
@@ -33,18 +33,38 @@ pub fn update(path: &Path, hosts: &Hosts) -> Result<()> {
     Err(Problem::new(Code::FileFailed, "another program keeps changing it back").at(path.display()))
 }
 
-/// Cut to length afterwards, so that no reader finds it empty.
+/// Blank lines make up any difference in length, so that neither a full disk nor a crash leaves a part of a line.
 fn overwrite(path: &Path, text: &[u8]) -> io::Result<()> {
-    let mut file = File::options().write(true).create(true).truncate(false).mode(0o644).open(path)?;
-    file.write_all(text)?;
+    #[cfg(test)]
+    super::files::faults::step(path, super::files::faults::Needs::Nothing)?;
+    let file = File::options().write(true).create(true).truncate(false).mode(0o644).open(path)?;
+    let length = file.metadata()?.len();
+    let padding = |from: u64, to: u64| vec![b'\n'; usize::try_from(to.saturating_sub(from)).unwrap_or_default()];
+    file.write_all_at(&padding(length, text.len() as u64), length).inspect_err(|_| _ = file.set_len(length))?;
+    file.write_all_at(&[text, &padding(text.len() as u64, length)].concat(), 0)?;
     file.set_len(text.len() as u64)?;
     file.sync_all()
 }
 
-/// The file with these records in its block, or `None` if it has them. All else in it is kept.
-pub fn merge(text: &[u8], hosts: &Hosts) -> Option<Vec<u8>> {
+fn lines(text: &[u8]) -> Vec<Vec<u8>> {
     let mut lines: Vec<Vec<u8>> = text.split(|byte| *byte == b'\n').map(Vec::from).collect();
     lines.pop_if(|last| last.is_empty());
+    lines
+}
+
+/// The same names, with the addresses that the block has for them.
+pub fn found(text: &[u8], hosts: &Hosts) -> Hosts {
+    let (mut lines, mut pairs) = (lines(text), BTreeSet::new());
+    let block = block(&mut lines, hosts);
+    lines.get(block).into_iter().flatten().for_each(|line| _ = take_own(line, hosts, &mut pairs));
+    let addresses = |name| pairs.iter().filter(|(_, other)| other == name).map(|(address, _)| *address).collect();
+    Hosts { records: hosts.records.keys().map(|name| (name.clone(), addresses(name))).collect(), ..hosts.clone() }
+}
+
+/// The file with these records in its block, or `None` if it has them. A name without addresses is taken out, and a
+/// block that this empties goes too. All else is kept.
+pub fn merge(text: &[u8], hosts: &Hosts) -> Option<Vec<u8>> {
+    let mut lines = lines(text);
     let block = block(&mut lines, hosts);
     let mut found = BTreeSet::new();
     let mut kept: Vec<_> =
@@ -59,7 +79,12 @@ pub fn merge(text: &[u8], hosts: &Hosts) -> Option<Vec<u8>> {
         names.entry(address).or_default().push(name);
     }
     kept.extend(names.iter().map(|(address, names)| format!("{address}\t{}", names.join(" ")).into_bytes()));
-    lines.splice(block, kept);
+    if kept.is_empty() {
+        lines.drain(block.start - 1..=block.end);
+        lines.pop_if(|last| last.is_empty());
+    } else {
+        lines.splice(block, kept);
+    }
     lines.push(Vec::new());
     Some(lines.join(&b'\n'))
 }

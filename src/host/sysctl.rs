@@ -79,14 +79,30 @@ pub fn is_set(key: &str, value: &str) -> bool {
     paths(key).is_ok_and(|paths| paths.iter().all(|path| holds(path, value)))
 }
 
+pub fn value(path: &Path) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| tidy(&text))
+}
+
+/// What each path of a key holds now.
+pub fn values(key: &str) -> BTreeMap<PathBuf, String> {
+    paths(key).unwrap_or_default().into_iter().filter_map(|path| value(&path).map(|value| (path, value))).collect()
+}
+
+/// The path may have gone with its interface.
+pub fn restore(path: &Path, earlier: &str) -> Result<()> {
+    if value(path).is_none_or(|now| now == earlier) { Ok(()) } else { write(path, earlier) }
+}
+
+fn write(path: &Path, value: &str) -> Result<()> {
+    let file = File::options().write(true).truncate(true).open(path);
+    let written = file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()));
+    written.or_problem(Code::KernelSettingFailed, format_args!("set {} to {value:?}", path.display()))
+}
+
 pub fn set(key: &str, value: &str) -> Result<()> {
-    let write = |path: &PathBuf| {
-        let file = File::options().write(true).truncate(true).open(path);
-        let written = file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()));
-        written.or_problem(Code::KernelSettingFailed, format_args!("set {} to {value:?}", path.display()))
-    };
     // One interface that refuses must not keep the value from the others.
-    let results: Vec<_> = paths(key)?.iter().filter(|path| !holds(path, value)).map(write).collect();
+    let results: Vec<_> =
+        paths(key)?.iter().filter(|path| !holds(path, value)).map(|path| write(path, value)).collect();
     let result = results.into_iter().collect();
     if key.starts_with('-') { Ok(()) } else { result }
 }

@@ -27,6 +27,9 @@ pub fn write_changes(out: &mut impl Write, changes: &[Change], style: Style) -> 
         if let Some(reason) = &change.disruption {
             writeln!(out, "    {}", style.paint(Tone::Caution, format_args!("disturbs running pods: {reason}")))?;
         }
+        if let Some(reason) = &change.irreversible {
+            writeln!(out, "    {}", style.paint(Tone::Caution, format_args!("not undone by a rollback: {reason}")))?;
+        }
     }
     writeln!(out, "Plan: {}.", text::changes(changes.len()))
 }

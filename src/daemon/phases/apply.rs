@@ -93,7 +93,7 @@ pub async fn carry_out(pass: &Pass<'_>, planned: &Planned, policy: &Policy) -> O
     let node = &pass.node;
     let cloud = node.clients.cloud(planned.provider, &node.settings);
     let services = Services { kops: planned.kops.as_ref(), cloud, aws: &node.clients.aws };
-    node.engine.apply_with(&planned.plan, &services, &node.board.progress(), policy).await
+    node.engine.apply(&planned.plan, &services, &node.board.progress(), policy).await
 }
 
 /// A healthy kubelet has not joined yet, and one that exits may do so only because the cluster refuses it.

@@ -62,10 +62,10 @@ pub async fn obtain(pass: &Pass, id: &Id) -> Result<Cached> {
         let (cache, checksum) = (&pass.engine.cache, asset.checksum.to_string());
         let is_from_it =
             |file: &Tracked| matches!(file, Tracked::Installed { origin, .. } if origin.checksum == checksum);
-        // Whatever damaged an installed file may have reached the cache through the hard link.
-        let is_repair = pass.ledger.held().files.values().any(is_from_it);
+        // Whatever damaged an installed file, also of an earlier plan, may have reached the cache through the hard link.
+        let is_suspect = pass.has_succeeded_before() || pass.ledger.held().files.values().any(is_from_it);
         let is_new = cache.lookup(asset).is_none();
-        let cached = if is_repair {
+        let cached = if is_suspect {
             cache.verify(asset, &pass.progress).await
         } else {
             cache.fetch(asset, &pass.progress).await

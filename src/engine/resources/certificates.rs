@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::files::LARGEST_TEXT;
 use crate::engine::finding::{Finding, Weight};
 use crate::engine::pass::{Guarded, Pass};
-use crate::engine::survey;
 use crate::engine::{Action, Remote, SigningRequest};
+use crate::engine::{survey, undo};
 use crate::host::files;
 use crate::pki::{self, Credential, Fitness, Key};
 use crate::plan::{Certificate, Id, Issuer, LocalIssuer, RemoteIssuer, Resource, Spec};
@@ -138,6 +138,12 @@ impl Order<'_> {
     }
 
     async fn keep(&self, pass: &Arc<Pass>, credential: Credential) -> Result<()> {
+        if is_stored(pass, &self.resource.id) {
+            // The plan that a rollback returns to needs the old one, and the server may never sign another.
+            let mut record = undo::Record::of(self.resource, Weight::Real);
+            record.path(&path(pass, &self.wanted.name));
+            pass.blocking(|pass| record.write(pass)).await?;
+        }
         if pass.owe(self.resource, &Finding::new(Action::Issue, "")) {
             pass.save().await?;
         }

@@ -5,5 +5,6 @@ pub mod certificates;
 pub mod files;
 pub mod packages;
 pub mod system;
+pub mod unit_states;
 pub mod units;
 pub mod unpack;

@@ -74,8 +74,8 @@ pub fn observe_user(user: &User) -> Result<Option<Finding>> {
     })
 }
 
-pub fn observe_hosts(planned: &Hosts) -> Result<Option<Finding>> {
-    Ok(hosts::merge(&hosts::read(hosts::PATH.as_ref())?, planned).map(|_| naming(planned)))
+pub fn observe_hosts(pass: &Pass, planned: &Hosts) -> Result<Option<Finding>> {
+    Ok(hosts::merge(&hosts::read(&pass.engine.hosts_file)?, planned).map(|_| naming(planned)))
 }
 
 pub fn naming(hosts: &Hosts) -> Finding {
@@ -133,7 +133,7 @@ pub async fn apply(pass: &Arc<Pass>, resource: &Resource, remote: &dyn Remote) -
         Spec::User(user) => accounts::set(user).await?,
         Spec::Hosts(planned) => {
             let planned = planned.clone();
-            pass.blocking(move |_| hosts::update(hosts::PATH.as_ref(), &planned)).await?;
+            pass.blocking(move |pass| hosts::update(&pass.engine.hosts_file, &planned)).await?;
         }
         Spec::Call(call) => {
             let credential = match call {
@@ -166,14 +166,23 @@ async fn mount_volume(pass: &Arc<Pass>, id: &Id, volume: &Volume) -> Result<()> 
     volumes::mount(volume).await
 }
 
-async fn run(pass: &Arc<Pass>, id: &Id, command: &Command) -> Result<bool> {
-    let steps = async {
-        for step in &command.steps {
+pub async fn run_steps(pass: &Pass, id: &Id, steps: &[Vec<String>]) -> Result<()> {
+    #[cfg(test)]
+    {
+        use crate::host::files::faults::{Needs, step};
+        step(&pass.engine.state_dir, Needs::Nothing).map_err(|it| Problem::new(Code::CommandFailed, it.to_string()))?;
+    }
+    let all = async {
+        for step in steps {
             Program::from_words(Code::CommandFailed, step)?.limit(COMMAND_LIMIT).run().await?;
         }
-        Ok::<_, Problem>(())
+        Ok(())
     };
-    let succeeded = match or_held_up(pass, id, COMMAND_PATIENCE, steps).await {
+    or_held_up(pass, id, COMMAND_PATIENCE, all).await
+}
+
+async fn run(pass: &Arc<Pass>, id: &Id, command: &Command) -> Result<bool> {
+    let succeeded = match run_steps(pass, id, &command.steps).await {
         Err(problem) if !command.best_effort => return Err(problem.at(id)),
         result => settled(pass, id, &command.steps, result),
     };

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use super::unit_states::{self, Was};
 use crate::engine::Action;
 use crate::engine::finding::{Finding, Weight};
+use crate::engine::health::GATE_LIMIT;
 use crate::engine::ledger::Ledger;
 use crate::engine::pass::{Guarded, Pass};
 use crate::host::systemd::{FileState, Job, UnitState, monotonic_now};
@@ -31,6 +33,11 @@ pub struct Due {
 impl Due {
     pub fn left_in(ledger: &Ledger) -> Self {
         Self { relabel: ledger.owes_relabel, reload: ledger.boot.owes_reload, ..Self::default() }
+    }
+
+    pub fn note_removal<'a>(&mut self, restarts: impl Iterator<Item = &'a UnitName>, reload: bool) {
+        self.reload |= reload;
+        self.changed_at.extend(restarts.map(|unit| (unit.clone(), monotonic_now())));
     }
 
     pub fn note(&mut self, resource: &Resource, weight: Weight, touched_files: bool) {
@@ -113,10 +120,12 @@ pub fn on_blank(unit: &Unit) -> Option<Finding> {
 
 pub async fn observe(pass: &Pass, id: &Id, unit: &Unit) -> Result<Option<Finding>> {
     let state = pass.systemd.state(&unit.name).await?;
-    let enablement = match unit.enablement {
+    let file = match unit.enablement {
         Enablement::Unmanaged => None,
-        wanted => enablement_change(wanted, pass.systemd.loaded_file_state(&state).await?),
+        _ => Some(pass.systemd.loaded_file_state(&state).await?),
     };
+    pass.units_first_seen.held().entry(id.clone()).or_insert_with(|| Was::before(unit, &state, file));
+    let enablement = file.and_then(|file| enablement_change(unit.enablement, file));
     Ok(finding(job(pass, id, unit, &state).await?, enablement))
 }
 
@@ -134,14 +143,11 @@ pub async fn apply(pass: &Arc<Pass>, id: &Id, unit: &Unit) -> Result<()> {
     if job != Job::Stop && (state.is_active() || state.is_failed()) {
         pass.systemd.reset_failed(&unit.name).await?;
     }
-    if unit.awaited {
-        pass.systemd
-            .run(job, &unit.name, || pass.blocked(id, format!("{} is queued behind other units", unit.name)))
-            .await?;
-    } else {
-        pass.systemd.queue(job, &unit.name).await?;
+    if !unit.awaited {
+        return pass.systemd.queue(job, &unit.name).await;
     }
-    Ok(())
+    let is_gated = pass.transaction.is_some() && pass.checks.iter().any(|check| check.unit == unit.name);
+    unit_states::run(pass, job, &unit.name, is_gated.then_some(GATE_LIMIT)).await
 }
 
 /// The unit is as planned: no restart is owed to it any more, and one that runs once has had its turn.

@@ -32,12 +32,19 @@ pub fn observe(pass: &Pass, id: &Id, unpack: &Unpack) -> Result<Option<Finding>>
     let is_current = |recorded: &Unpacked| recorded.fingerprint == fingerprint(&(unpack, &checksum));
     let is_intact = |(path, mode): (&PathBuf, &Option<u32>)| is_intact(pass, path, mode.filter(|_| !unpack.shared));
     let recorded = recorded.filter(is_current);
-    if recorded.as_ref().is_some_and(|recorded| recorded.paths.iter().all(is_intact)) {
+    if let Some(recorded) = &recorded
+        && recorded.paths.iter().all(is_intact)
+        && recorded.overridden.iter().all(|path| named_paths(pass).any(|named| named == path))
+    {
+        pass.members.held().insert(id.clone(), recorded.paths.keys().cloned().collect());
         return Ok(None);
     }
     let finding = Finding::new(Action::Install, "").asset(&unpack.asset);
     let Some(cached) = assets::peek(pass, &unpack.asset)? else { return Ok(Some(finding.weight(Weight::Undecided))) };
-    let items = items(pass, unpack, &cached, &checksum)?;
+    let mut items = items(pass, unpack, &cached, &checksum)?;
+    // A path that the plan names itself is the plan's, or the two would overwrite each other for ever.
+    let overridden = named_paths(pass).filter_map(|path| items.remove_entry(path)).map(|(path, _)| path).collect();
+    pass.members.held().insert(id.clone(), items.keys().cloned().collect());
     let leave_replaced = unpack.shared && (recorded.is_some() || was_unpacked_by_another(pass, &items)?);
     let mut differences = Vec::new();
     for (path, item) in &items {
@@ -46,7 +53,7 @@ pub fn observe(pass: &Pass, id: &Id, unpack: &Unpack) -> Result<Option<Finding>>
     // Also before the missing files are written: from then on the archive no longer looks like another's work.
     if differences.is_empty() || leave_replaced {
         let paths = items.iter().map(|(path, item)| (path.clone(), item.mode)).collect();
-        let unpacked = Unpacked { fingerprint: fingerprint(&(unpack, &checksum)), paths };
+        let unpacked = Unpacked { fingerprint: fingerprint(&(unpack, &checksum)), paths, overridden };
         pass.ledger.held().unpacked.insert(id.clone(), unpacked);
     }
     if differences.is_empty() {
@@ -84,18 +91,18 @@ fn items<'a>(pass: &Pass, unpack: &Unpack, cached: &'a Cached, checksum: &str) -
         let origin = Origin { checksum: checksum.to_owned(), member: name.clone() };
         Some((unpack.target(name)?, Item { origin, member, mode }))
     };
-    let mut items: Items = cached.members.iter().filter_map(item).collect();
+    let items: Items = cached.members.iter().filter_map(item).collect();
     if unpack.required && items.is_empty() {
         let patterns: Vec<_> = unpack.include.iter().map(|pattern| pattern.0.as_str()).collect();
         let cause = format!("has no file that matches {}", patterns.join(" or "));
         return Err(Problem::new(Code::AssetMissing, cause).at(&pass.assets.get(&unpack.asset)?.name));
     }
-    // A path that the plan names itself is the plan's, or the two would overwrite each other for ever.
-    let named = pass.resources.iter().filter(|resource| matches!(resource.id.kind, Kind::File | Kind::Link));
-    for path in named.filter_map(|resource| resource.spec.path()) {
-        items.remove(path);
-    }
     Ok(items)
+}
+
+fn named_paths(pass: &Pass) -> impl Iterator<Item = &Path> {
+    let named = pass.resources.iter().filter(|resource| matches!(resource.id.kind, Kind::File | Kind::Link));
+    named.filter_map(|resource| resource.spec.path())
 }
 
 /// Whether one of this archive's programs is in place, although nodeupd has installed nothing from the archive.

@@ -9,13 +9,13 @@ use crate::engine::ledger::Ledger;
 use crate::plan::{Asset, Checksum, Content, File, Format, Id, Layout, Packing, Plan, Unpack};
 use crate::problem::Code;
 
-fn publish(machine: &Machine, name: &str, bytes: &[u8], packing: Packing) -> Asset {
+pub fn publish(machine: &Machine, name: &str, bytes: &[u8], packing: Packing) -> Asset {
     let checksum = Checksum::Sha256(Digest::of(bytes));
     machine.write(&format!("mirror/{checksum}_{name}"), bytes);
     Asset { name: name.to_owned(), checksum, urls: Vec::new(), packing }
 }
 
-fn archive(machine: &Machine, members: &[(&str, &str)]) -> Asset {
+pub fn archive(machine: &Machine, members: &[(&str, &str)]) -> Asset {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, text) in members {
         let mut header = tar::Header::new_gnu();
@@ -26,12 +26,12 @@ fn archive(machine: &Machine, members: &[(&str, &str)]) -> Asset {
     publish(machine, "tools.tar", &archive.into_inner().unwrap(), Packing::Tar)
 }
 
-fn from_asset(machine: &Machine, name: &str, asset: &Id, member: Option<&str>) -> File {
+pub fn from_asset(machine: &Machine, name: &str, asset: &Id, member: Option<&str>) -> File {
     let content = Content::Asset { asset: asset.clone(), member: member.map(Into::into) };
     File::new(machine.path(name), Format::Exact, content).mode(0o755)
 }
 
-fn program(machine: &Machine, text: &str) -> Plan {
+pub fn program(machine: &Machine, text: &str) -> Plan {
     let asset = publish(machine, "program", text.as_bytes(), Packing::Plain);
     plan(|plan| {
         let asset = plan.add(asset).id();
@@ -40,7 +40,7 @@ fn program(machine: &Machine, text: &str) -> Plan {
     })
 }
 
-fn programs(machine: &Machine, members: &[(&str, &str)], shared: bool) -> Plan {
+pub fn programs(machine: &Machine, members: &[(&str, &str)], shared: bool) -> Plan {
     plan(|plan| {
         let asset = plan.add(archive(machine, members)).id();
         let (include, exclude, into) = (vec!["**/*".into()], Vec::new(), machine.path("bin"));
@@ -51,13 +51,15 @@ fn programs(machine: &Machine, members: &[(&str, &str)], shared: bool) -> Plan {
 #[test]
 fn installed_files_need_neither_the_cache_nor_the_mirror() {
     let mut machine = Machine::new();
-    for plan in [program(&machine, "one"), programs(&machine, &[("deep/a", "a")], false)] {
+    for (plan, text) in
+        [(program(&machine, "program"), "program"), (programs(&machine, &[("deep/a", "a")], false), "a")]
+    {
         machine.apply(&plan);
         fs::remove_dir_all(machine.path("cache")).unwrap();
         machine.boot = if machine.boot == "first" { "second" } else { "third" };
         machine.assert_settled(&plan);
+        assert_eq!(machine.read(&format!("bin/{text}")), text);
     }
-    assert_eq!((machine.read("bin/program").as_str(), machine.read("bin/a").as_str()), ("one", "a"));
 }
 
 #[test]

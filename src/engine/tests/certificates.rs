@@ -159,3 +159,18 @@ fn a_refused_renewal_is_a_warning_and_is_not_repeated_on_every_pass() {
     assert_eq!(machine.apply(&plan).warnings, []);
     assert_ne!(machine.read("root/a"), old);
 }
+
+#[test]
+fn a_rollback_brings_the_earlier_key_back() {
+    let machine = Machine::new();
+    let first = holding(&machine, &[("a", local("one"))], None);
+    machine.apply(&first);
+    let (before, second) = (machine.tree(), holding(&machine, &[("a", local("two"))], None));
+    let mut failing = crate::plan::Builder::default();
+    let all: Vec<_> = second.resources().iter().map(|resource| failing.add(resource.spec.clone()).id()).collect();
+    failing.add(machine.command("fail", "false", [])).needs.extend(all);
+    let outcome = machine.attempt(&failing.finish().unwrap());
+    assert!(outcome.rolled_back && outcome.changed.len() == 2, "{outcome:?}");
+    assert_eq!(machine.tree(), before);
+    machine.assert_settled(&first);
+}

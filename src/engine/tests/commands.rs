@@ -42,7 +42,7 @@ fn a_command_is_not_lost_when_the_apply_is_cut_short_and_the_plan_drops_it() {
     let engine = machine.engine();
     block_on(async {
         tokio::select! {
-            outcome = engine.apply(&first, &machine.server, &progress) => panic!("{outcome:?}"),
+            outcome = engine.apply(&first, &machine.server, &progress, &machine.policy) => panic!("{outcome:?}"),
             () = reached.notified() => {}
         }
     });

@@ -4,13 +4,15 @@ mod assets;
 mod certificates;
 mod commands;
 mod files;
+mod removal;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Change, Engine, Outcome};
+use super::{Change, Engine, Outcome, Policy};
 use crate::fetch::assets::Cache;
 use crate::fetch::http::Http;
 use crate::plan::{Builder, Command, Id, Plan};
@@ -20,15 +22,20 @@ use crate::progress::Progress;
 /// The inode, mode and change time of each path.
 type Snapshot = BTreeMap<PathBuf, (u64, u32, i64, i64)>;
 
+/// What is at each path, in words.
+type Tree = BTreeMap<PathBuf, String>;
+
 struct Machine {
     folder: tempfile::TempDir,
     boot: &'static str,
+    policy: Policy,
     server: certificates::Server,
 }
 
 impl Machine {
     fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), boot: "first", server: certificates::Server::default() }
+        let policy = Policy { keep_assets: Some([].into()), ..Policy::default() };
+        Self { folder: tempfile::tempdir().unwrap(), boot: "first", policy, server: certificates::Server::default() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -51,11 +58,14 @@ impl Machine {
     /// A new one each time, as after a restart of the daemon. A folder stands in for the mirrors.
     fn engine(&self) -> Engine {
         let cache = Cache::new(self.path("cache"), Http::new()).with_nodeup_cache(self.path("mirror"));
-        Engine::new(self.path("state"), cache, Http::new(), self.boot.to_owned())
+        Engine {
+            hosts_file: self.path("root/hosts"),
+            ..Engine::new(self.path("state"), cache, Http::new(), self.boot.to_owned())
+        }
     }
 
     fn attempt(&self, plan: &Plan) -> Outcome {
-        block_on(self.engine().apply(plan, &self.server, &Progress::default()))
+        block_on(self.engine().apply(plan, &self.server, &Progress::default(), &self.policy))
     }
 
     #[track_caller]
@@ -95,6 +105,20 @@ impl Machine {
         let mut snapshot = Snapshot::new();
         walk(&self.path(name), &mut snapshot);
         snapshot
+    }
+
+    /// All below `root`, hidden files too.
+    fn tree(&self) -> Tree {
+        let describe = |path: PathBuf| {
+            let mode = fs::symlink_metadata(&path).unwrap().mode() & 0o7777;
+            let what = match fs::read_link(&path) {
+                Ok(target) => format!("link to {}", target.display()),
+                Err(_) if path.is_dir() => format!("folder {mode:o}"),
+                Err(_) => format!("file {mode:o}: {}", fs::read_to_string(&path).unwrap()),
+            };
+            (path.strip_prefix(self.folder.path()).unwrap().to_owned(), what)
+        };
+        self.snapshot("root").into_keys().map(describe).collect()
     }
 
     /// A shell script that runs in the folder.

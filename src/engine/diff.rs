@@ -1,0 +1,142 @@
+//! Differences between texts, as people may see them.
+
+use std::fmt::Write;
+use std::path::Path;
+
+const MASK: &str = "<secret>";
+/// In a name, these say that its value is secret.
+const TELLTALES: [&str; 9] =
+    ["token", "secret", "password", "passwd", "credential", "apikey", "accesskey", "privatekey", "auth"];
+/// At the end of such a name, these say that the value only leads to a secret, or is about one.
+const HARMLESS: [&str; 10] = ["file", "path", "dir", "config", "name", "mode", "ttl", "url", "endpoint", "id"];
+
+/// Unified. `None` for anything but text, and for text with a private key in it, whatever the plan says of the file.
+pub fn diff(path: &Path, old: Option<&[u8]>, new: Option<&[u8]>) -> Option<String> {
+    let texts = (showable(old.unwrap_or_default())?, showable(new.unwrap_or_default())?);
+    let (old_lines, new_lines) = (masked(texts.0), masked(texts.1));
+    let name = |side: Option<&[u8]>| side.map_or(Path::new("/dev/null"), |_| path).display();
+    let mut body = String::new();
+    // The real lines are compared, so that a secret that changes shows as a changed line.
+    let (before, after): (Vec<_>, Vec<_>) = (texts.0.lines().collect(), texts.1.lines().collect());
+    let lines = similar::TextDiff::from_slices(&before, &after);
+    for hunk in lines.unified_diff().iter_hunks() {
+        writeln!(body, "{}", hunk.header()).ok()?;
+        for change in hunk.iter_changes() {
+            let line = change.old_index().map_or_else(|| new_lines.get(change.new_index()?), |at| old_lines.get(at))?;
+            writeln!(body, "{}{line}", change.tag()).ok()?;
+        }
+    }
+    (!body.is_empty()).then(|| format!("--- {}\n+++ {}\n{body}", name(old), name(new)))
+}
+
+fn showable(bytes: &[u8]) -> Option<&str> {
+    let is_binary = |c: char| c.is_control() && !c.is_ascii_whitespace();
+    let has_key = |text: &str| text.contains("PRIVATE KEY") || text.contains("client-key-data");
+    str::from_utf8(bytes).ok().filter(|text| !text.contains(is_binary) && !has_key(text))
+}
+
+/// A net beneath the plan's own marks, for what users put into ordinary files and for files that were there before.
+fn masked(text: &str) -> Vec<String> {
+    let mut names_a_secret = false;
+    let mut block_indent = None;
+    let mask = |line: &str| {
+        let indent = line.len() - line.trim_start().len();
+        block_indent = block_indent.filter(|outer| indent > *outer || line.trim().is_empty());
+        if block_indent.is_some() {
+            return format!("{}{MASK}", " ".repeat(indent));
+        }
+        let (key, value) = line.split_once(':').unwrap_or_default();
+        let key_is = |word: &str| key.trim_matches(|c: char| !c.is_alphanumeric()) == word;
+        // A container's variable has its name on one line and its value on the next.
+        let follows_its_name = std::mem::replace(&mut names_a_secret, key_is("name") && is_telltale(value));
+        let is_secret = (follows_its_name && key_is("value")) || is_telltale(last_name(key));
+        block_indent = (is_secret && value.trim_start().starts_with(['|', '>'])).then_some(indent);
+        if follows_its_name && key_is("value") { format!("{key}: {MASK}") } else { mask_line(line) }
+    };
+    text.lines().map(mask).collect()
+}
+
+fn mask_line(line: &str) -> String {
+    let words: String =
+        line.split_inclusive(|c: char| c.is_whitespace() || "\"',=".contains(c)).map(mask_word).collect();
+    let mut done = String::new();
+    let mut rest = words.as_str();
+    while let Some((before, after)) = rest.find([':', '=']).and_then(|at| rest.split_at_checked(at + 1)) {
+        done += before;
+        rest = after;
+        let name = last_name(before.trim_end_matches([':', '=']));
+        let is_plain = ["", "true", "false", "{", "[", "{}", "[]", "null"].contains(&rest.trim().trim_end_matches(','));
+        if is_telltale(name) && !is_plain {
+            done += if rest.starts_with(' ') { " " } else { "" };
+            done += MASK;
+            // A flag's value ends with its word, unless it is quoted. Any other may have spaces.
+            let is_word = name.starts_with("--") && !rest.starts_with(['"', '\'', '\\']);
+            rest = rest.find(' ').filter(|_| is_word).and_then(|at| rest.get(at..)).unwrap_or_default();
+        }
+    }
+    done + rest
+}
+
+/// A login in a URL, or a bootstrap token.
+fn mask_word(word: &str) -> String {
+    if let Some((scheme, rest)) = word.split_once("://")
+        && let Some((_, host)) = rest.rsplit_once('@').filter(|(login, _)| !login.contains('/'))
+    {
+        return format!("{scheme}://{MASK}@{host}");
+    }
+    let bare = word.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+    let is_part =
+        |part: &str, length| part.len() == length && part.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
+    let is_token = bare.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16));
+    if is_token { word.replace(bare, MASK) } else { word.to_owned() }
+}
+
+fn last_name(text: &str) -> &str {
+    let text = text.trim_end_matches([' ', '\t', '"', '\'', '\\']);
+    text.rsplit(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).next().unwrap_or_default()
+}
+
+fn is_telltale(name: &str) -> bool {
+    let name: String = name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase();
+    TELLTALES.iter().any(|word| name.contains(word)) && !HARMLESS.iter().any(|word| name.ends_with(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str) -> String {
+        diff(Path::new("/f"), None, Some(text.as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn secrets_in_ordinary_files_are_masked() {
+        for text in [
+            "    token: hunter2",
+            "password = \"a hunter2\"",
+            "{\"auths\": {\"r\": {\"auth\": \"hunter2\"}}}",
+            "ARGS=\"--v=2 --token=hunter2 --x\"",
+            "Environment=AWS_SECRET_ACCESS_KEY=hunter2",
+            "HTTPS_PROXY=http://me:hunter2@proxy:3128",
+            "join abcdef.hunter2000000000 now",
+            "  Authorization = [\"Bearer hunter2\"]",
+            "- name: DB_PASSWORD\n  value: hunter2",
+            "secret: |\n  one\n\n  hunter2\nnext: 1",
+        ] {
+            assert!(!shown(text).contains("hunter2") && shown(text).contains(MASK), "{}", shown(text));
+        }
+    }
+
+    #[test]
+    fn what_only_leads_to_a_secret_is_shown() {
+        let text = "ARGS=--token-auth-file=/a --authorization-mode=Webhook\nauthentication:\n  tokenReview: true\n";
+        assert!(!shown(text).contains(MASK), "{}", shown(text));
+        assert!(shown("--token=x --max-pods=7").ends_with("+--token=<secret> --max-pods=7\n"));
+    }
+
+    #[test]
+    fn a_secret_that_changes_is_a_changed_line() {
+        let diff = diff(Path::new("/f"), Some(b"a\ntoken: 1\n"), Some(b"a\ntoken: 2\n")).unwrap();
+        assert_eq!(diff, "--- /f\n+++ /f\n@@ -1,2 +1,2 @@\n a\n-token: <secret>\n+token: <secret>\n");
+    }
+}
