@@ -27,7 +27,7 @@ const KEYS: &str = "
     topologyManagerScope tracing userNamespaces volumePluginDir volumeStatsAggPeriod";
 
 /// Every other flag is its key's path in another spelling.
-const RENAMED: [(&str, &str); 19] = [
+const RENAMED: [(&str, &str); 24] = [
     ("authentication.anonymous.enabled", "anonymous-auth"),
     ("authentication.webhook.cacheTTL", "authentication-token-webhook-cache-ttl"),
     ("authentication.webhook.enabled", "authentication-token-webhook"),
@@ -39,7 +39,12 @@ const RENAMED: [(&str, &str); 19] = [
     ("imageGCLowThresholdPercent", "image-gc-low-threshold"),
     ("imageMinimumGCAge", "minimum-image-ttl-duration"),
     ("logging.flushFrequency", "log-flush-frequency"),
+    ("logging.options.json.infoBufferSize", "log-json-info-buffer-size"),
+    ("logging.options.json.splitStream", "log-json-split-stream"),
+    ("logging.options.text.infoBufferSize", "log-text-info-buffer-size"),
+    ("logging.options.text.splitStream", "log-text-split-stream"),
     ("logging.verbosity", "v"),
+    ("logging.vmodule", "vmodule"),
     ("podPidsLimit", "pod-max-pids"),
     ("registryPullQPS", "registry-qps"),
     ("reservedSystemCPUs", "reserved-cpus"),

@@ -18,8 +18,12 @@ const MARKER: &str = "s3cr3t";
 
 /// Runs the binary in a folder that holds this text as `a.toml`. Gives its success, and all that it printed.
 fn nodeupd(arguments: &[&str], toml: &str) -> (bool, String) {
+    nodeupd_with(arguments, &[("a.toml", toml)])
+}
+
+fn nodeupd_with(arguments: &[&str], files: &[(&str, &str)]) -> (bool, String) {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("a.toml"), toml).unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
     fs::write(folder.path().join("facts.json"), serde_json::to_string(&facts()).unwrap()).unwrap();
     // Nothing here should ask a cloud. If something does, it finds a closed port.
     let endpoints = ["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_ENDPOINT_URL", "NODEUPD_METADATA_ENDPOINT"];
@@ -37,7 +41,16 @@ fn facts() -> Facts {
     let identity = json!({"instanceId": "i-0a", "availabilityZone": "eu-west-1b", "region": "eu-west-1"});
     let facts = json!({
         "arch": "arm64", "osRelease": {"ID": "debian", "VERSION_ID": "12"}, "hostname": "Node-1",
-        "metadata": {"/latest/dynamic/instance-identity/document": identity.to_string()},
+        "hardware": {"cpus": 2, "memoryMiB": 4096},
+        "metadata": {
+            "/latest/dynamic/instance-identity/document": identity.to_string(),
+            "/latest/meta-data/instance-type": "t3.medium",
+            "/latest/meta-data/local-ipv4": "192.0.2.7",
+        },
+        "eks": {"privateDnsName": "node.invalid", "versions": {
+            "kubelet": {"output": "Kubernetes v1.34.1"},
+            "containerd": {"output": "containerd github.com/containerd/containerd/v2 v2.1.4 0"},
+        }},
     });
     serde_json::from_value(facts).unwrap()
 }

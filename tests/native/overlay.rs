@@ -1,11 +1,12 @@
 //! Settings laid over another source's plan.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeupd::host::env_file;
 use nodeupd::plan::{Builder, File, Format, Id, Kind, Plan};
 use nodeupd::problem::Code;
 use serde_json::{Value, json};
 
-use super::{cluster, file, snapshot, text};
+use super::{cluster, file, in_repository, nodeupd_with, snapshot, text};
 
 const FLAGS: &str = "/etc/eks/kubelet/environment";
 const CONTAINERD: &str = "/etc/containerd/config.toml";
@@ -125,5 +126,33 @@ fn a_setting_that_could_have_no_effect_is_refused() {
     ] {
         let planned = snapshot(&[toml]).unwrap().plan(Some(base("--config=/not-planned", &[])), false);
         assert_eq!(planned.unwrap_err().code, code, "{toml}");
+    }
+}
+
+#[test]
+fn the_same_keys_reach_an_eks_and_an_aks_node() {
+    let ca = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
+    let ca = BASE64_STANDARD.encode(ca);
+    let eks = json!({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": {
+        "cluster": {"name": "c", "apiServerEndpoint": "https://api.invalid", "certificateAuthority": ca, "cidr": "10.0.0.0/16"},
+        "kubelet": {"config": {"maxPods": 7}, "flags": ["--max-pods=7", "--node-labels=own=1"]},
+    }});
+    let aks = json!({
+        "version": "v1", "kubernetes_version": "1.34.1", "kubernetes_ca_cert": ca,
+        "api_server_config": {"api_server_name": "api.invalid"},
+        "bootstrapping_config": {"tls_bootstrapping_token": "abcdef.0123456789abcdef"},
+        "kubelet_config": {"kubelet_flags": {"--max-pods": "7"}, "kubelet_node_labels": {"own": "1"}},
+    });
+    let toml = in_repository("examples/overlay.toml") + "[containerd.config]\noom_score = -7";
+    for source in [eks, aks] {
+        let arguments = ["plan", "source.json", "--facts", "facts.json", "--overlay", "a.toml"];
+        let (passed, said) = nodeupd_with(&arguments, &[("a.toml", &toml), ("source.json", &source.to_string())]);
+        assert!(passed && !said.contains("--max-pods"), "{said}");
+        for expected in
+            ["\"maxPods\": 58", "own=1", "example.com/host=Node-1", "batch=true:NoSchedule", "oom_score = -7"]
+        {
+            assert!(said.contains(expected), "no {expected} in {said}");
+        }
+        assert!(said.rfind("\"maxPods\": 58") > said.rfind("\"maxPods\": 7"), "{said}");
     }
 }
