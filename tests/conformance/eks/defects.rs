@@ -41,15 +41,14 @@ fn replace_in(expected: &mut Outcome, path: &str, pattern: &str, with: &str) -> 
     Ok(())
 }
 
-/// One that is outside the service range, or is no address, becomes the range's tenth.
+/// One that is outside the service range, or is no address, becomes the range's tenth. Any other loses its leading zeros.
 fn dns_address(expected: &mut Outcome) -> Result<()> {
     let range: IpNet = expected.files[CACHE]["spec"]["cluster"]["cidr"].as_str().context("cidr")?.parse()?;
     let config = expected.files.get_mut("/etc/kubernetes/kubelet/config.json").context("kubelet's config")?;
     let recorded = config["clusterDNS"][0].as_str().and_then(|address| address.parse::<IpAddr>().ok());
     let tenth = range.hosts().find(|host| last_byte(*host) & 0xf == 10);
-    if !recorded.is_some_and(|address| range.contains(&address) && last_byte(address) == 10) {
-        config["clusterDNS"] = json!([tenth]);
-    }
+    let sound = recorded.filter(|address| range.contains(address) && last_byte(*address) == 10);
+    config["clusterDNS"] = json!([sound.or(tenth)]);
     Ok(())
 }
 

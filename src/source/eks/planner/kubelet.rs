@@ -59,8 +59,9 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
             environment.push_str("KUBELET_CONFIG_DROPIN_DIR_ALPHA=on\n");
         }
     }
-    let own = flags.iter().map(|(name, value)| format!("--{name}={value}"));
-    let words: Vec<_> = own.chain(user_flags(cx, plan)).collect();
+    let mut words: Vec<_> = flags.iter().map(|(name, value)| format!("--{name}={value}")).collect();
+    words.sort();
+    words.extend(user_flags(cx, plan));
     // Unquoted, since configs rely on one entry holding several flags, and on quotes of their own.
     let arguments = words.join(" ").replace(['\r', '\n'], " ");
     plan.add(File::new(ENVIRONMENT, Format::Env, format!("{environment}{ARGUMENTS}={arguments}"))).restarts(KUBELET);

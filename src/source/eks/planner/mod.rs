@@ -115,9 +115,11 @@ fn version_text<'a>(facts: &'a Facts, program: &str) -> Option<&'a String> {
     facts.files.get(&version_file(program)).or_else(|| Some(&facts.eks.versions.get(program)?.output))
 }
 
-/// The first three numbers with dots between them, in what the image says of a program.
+/// The first three numbers with dots between them, in what the image says of a program. kubelet's follow a `v`.
 pub fn installed_version(facts: &Facts, program: &str) -> Option<String> {
-    version_text(facts, program)?.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
+    let (text, mark) = (version_text(facts, program)?, if program == "kubelet" { "v" } else { "" });
+    text.match_indices(mark).find_map(|(at, _)| {
+        let word = text.get(at + mark.len()..)?.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
         let numbers: Vec<_> = word.split('.').take_while(|number| !number.is_empty()).take(3).collect();
         (numbers.len() == 3).then(|| numbers.join("."))
     })
