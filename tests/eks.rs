@@ -83,6 +83,7 @@ fn a_slip_is_reported_with_its_part_line_and_key() {
             "line 17: spec.kubelet.config.maxpods: unknown key; did you mean maxPods?",
         ),
         ("  featureGates: {FastImagePul: true}\n", "line 15: spec.featureGates.FastImagePul: unknown feature gate"),
+        ("  kubelet: {config: {maxPods: '9'}}\n", "line 15: spec.kubelet.config.maxPods: kubelet refuses a number"),
         ("---\nkind: NodeConfig\n", "line 16: only the first YAML document counts"),
         ("  kubelet: {flags: --v=2}\n", "line 15: spec.kubelet.flags: expected a list, found text"),
         (

@@ -3,9 +3,12 @@
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
+use nodeupd::cloud::Provider;
 use nodeupd::cloud::aws::{Aws, Completion, LIFECYCLE_PATH, endpoint};
 use nodeupd::fetch::http::Http;
 use nodeupd::problem::Code;
+use nodeupd::settings::Settings;
+use nodeupd::source::{Clients, eks};
 use serde_json::json;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -156,6 +159,47 @@ fn an_instance_type_is_read_with_its_gpus() {
         let found = aws.instance_type("g9.tiny").await.unwrap();
         assert_eq!((found.maximum_network_interfaces, found.ipv4_addresses_per_interface, found.gpu), (4, 15, true));
         assert_eq!(aws.instance_type("other").await.unwrap_err().code, Code::CloudApiFailed);
+    });
+}
+
+#[test]
+fn the_facts_of_an_ipv6_outpost_of_a_new_type_are_asked_of_ec2_once() {
+    isolated(async |mock| {
+        instance(&mock);
+        let document = json!({"region": "r", "availabilityZone": "z", "instanceId": "i-1", "instanceType": "z9.tiny"});
+        mock.get("/latest/dynamic/instance-identity/document", &document.to_string());
+        mock.get("/latest/meta-data/mac", "02:00");
+        mock.get("/latest/meta-data/network/interfaces/macs/02:00/ipv6s", "2001:db8::1\n2001:db8::2");
+        let card = |index, interfaces| {
+            format!(
+                "<item><networkCardIndex>{index}</networkCardIndex><maximumNetworkInterfaces>{interfaces}</maximumNetworkInterfaces></item>"
+            )
+        };
+        let (first, second) = (card(0, 2), card(1, 8));
+        let types = format!(
+            "<R><instanceTypeSet><item><instanceType>z9.tiny</instanceType><networkInfo>\
+            <maximumNetworkInterfaces>10</maximumNetworkInterfaces><defaultNetworkCardIndex>1</defaultNetworkCardIndex>\
+            <networkCards>{first}{second}</networkCards><ipv4AddressesPerInterface>30</ipv4AddressesPerInterface>\
+            </networkInfo></item></instanceTypeSet></R>"
+        );
+        mock.on("Action=DescribeInstanceTypes", "200 OK", &types);
+        let instances = "<R><reservationSet><item><instancesSet><item><privateDnsName>node.test</privateDnsName>\
+            </item></instancesSet></item></reservationSet></R>";
+        mock.on("Action=DescribeInstances&", "200 OK", instances);
+        let config = "{apiVersion: node.eks.aws/v1alpha1, kind: NodeConfig, spec: {cluster: {name: a, id: b, \
+            enableOutpost: true, apiServerEndpoint: 'https://localhost:6443', certificateAuthority: Y2E=, cidr: 'fd00::/108'}}}";
+        let (clients, settings) = (Clients::default(), Settings::default());
+        let input = eks::Input::given("config", config.as_bytes()).unwrap();
+
+        let snapshot = eks::Snapshot::load(&clients, &settings, &input, None).await.unwrap();
+        let facts = &snapshot.facts.eks;
+        assert_eq!(facts.private_dns_name.as_deref(), Some("node.test"));
+        assert_eq!(facts.limits.map(|it| (it.interfaces, it.addresses_per_interface)), Some((8, 30)));
+        assert!(facts.addresses["localhost"].iter().all(|address| address.is_loopback()));
+        assert_eq!(Provider::Aws.instance(&snapshot.facts.metadata).unwrap().ipv6, "2001:db8::1".parse().ok());
+
+        assert_eq!(eks::Snapshot::load(&clients, &settings, &input, Some(&snapshot)).await.unwrap(), snapshot);
+        assert_eq!(mock.seen("Action=").len(), 2);
     });
 }
 

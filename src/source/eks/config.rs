@@ -14,6 +14,8 @@ use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::settings::{closest, kubelet_keys};
 
 pub const EXPRESSION: &str = "spec.kubelet.maxPodsExpression";
+/// kubelet's keys whose value is text, although it may be a bare number.
+const NUMERIC_TEXT: [&str; 2] = ["containerLogMaxSize", "reservedSystemCPUs"];
 
 pub struct Config {
     pub spec: Spec,
@@ -70,7 +72,7 @@ impl Config {
         let spec = layers.value.get_mut("spec").map(Value::take).map(serde_json::from_value).transpose();
         let spec = spec.or_problem(Code::ConfigInvalid, &origin)?.unwrap_or_default();
         let mut config = Self { spec, warnings: layers.warnings, places: layers.places, origin };
-        let unknown = config.unknown_names();
+        let unknown = config.slips();
         config.warnings.extend(unknown.into_iter().chain(input.hidden_configs()));
         Ok(config)
     }
@@ -91,7 +93,7 @@ impl Config {
         self.places.get(path).cloned().unwrap_or_else(|| format!("{}: {path}", self.origin))
     }
 
-    fn unknown_names(&self) -> Vec<Problem> {
+    fn slips(&self) -> Vec<Problem> {
         let gates = [INSTANCE_ID_NODE_NAME, FAST_IMAGE_PULL];
         let mut warnings = Vec::new();
         let mut warn = |path: String, warning: Problem| warnings.push(warning.at(self.place(&path)));
@@ -108,6 +110,15 @@ impl Config {
         for key in self.spec.kubelet.config.keys().filter(|key| !kubelet_keys::all().any(|known| known == *key)) {
             if let Some(near) = closest(key, kubelet_keys::all()) {
                 warn(format!("spec.kubelet.config.{}", key.escape_debug()), schema::unknown("key", key, [near]));
+            }
+        }
+        for (key, value) in self.spec.kubelet.config.iter().filter(|(key, _)| !NUMERIC_TEXT.contains(&key.as_str())) {
+            // "0" is a duration too.
+            let is_quoted =
+                |text: &str| text.parse::<i64>().is_ok_and(|number| number != 0) || text.parse::<bool>().is_ok();
+            if kubelet_keys::all().any(|known| known == key) && value.as_str().is_some_and(is_quoted) {
+                let warning = Problem::new(Code::ConfigInvalid, "kubelet refuses a number or a boolean in quotes");
+                warn(format!("spec.kubelet.config.{key}"), warning);
             }
         }
         warnings
