@@ -56,7 +56,7 @@ def set_poll(worker: Worker, seconds: int) -> None:
 def cost(worker: Worker, count: int, step: str) -> Cost:
     """Repeat a step that causes or awaits one pass."""
     before, began = worker.status(), cpu_ms(worker)
-    output = worker.node.run(f"for _ in $(seq {count}); do {step} >/dev/null; cat {STATUS}; echo; done")
+    output = worker.node.run(f"for _ in $(seq {count}); do {step} &>/dev/null; cat {STATUS}; echo; done")
     used, after = cpu_ms(worker) - began, worker.status()
     if after["state"] != "ready" or after["lastChange"] != before["lastChange"]:
         raise RuntimeError(f"the passes had something to do:\n{worker.diagnosis()}")
@@ -91,7 +91,7 @@ def measure(worker: Worker, changes: int) -> bool:
     idle = (cpu_ms(worker) - began) / (IDLE_SECONDS * 1000)
     print(f"idle after the first boot: {idle:.2%} of a core, RSS {rss_mib(worker):.1f} MiB", flush=True)
 
-    passes = {"nodeupd apply": cost(worker, APPLIES, "nodeupd apply 2>&1")}
+    passes = {"nodeupd apply": cost(worker, APPLIES, "nodeupd apply")}
     set_poll(worker, 1)
     passes["poll"] = cost(worker, POLLS, "sleep 1")
     set_poll(worker, 86400)
