@@ -33,7 +33,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use change::{Action, Change, Outcome};
-pub use drift::{Drift, Repair, Sighting};
+pub use drift::{Drift, Repair, Sighting, UnitLinks};
 use ledger::Ledger;
 use pass::Pass;
 pub use policy::{OnFailure, Policy, assets_of};

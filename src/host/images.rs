@@ -12,6 +12,7 @@ use super::program::Program;
 use crate::plan::ContainerRuntime;
 use crate::problem::{Code, OrProblem, Result};
 
+const REGISTRIES: &str = "/etc/containerd/certs.d";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const TRANSFER_LIMIT: Duration = Duration::from_mins(20);
 
@@ -36,7 +37,9 @@ pub async fn import(runtime: &ContainerRuntime, archive: &Path) -> Result<()> {
 }
 
 pub async fn pull(runtime: &ContainerRuntime, reference: &str) -> Result<()> {
-    images(runtime).args(["pull", reference]).run().await.map(drop)
+    // Unlike containerd itself, `ctr` knows of mirrors only if it is told where they are listed.
+    let mirrors = ["--hosts-dir", REGISTRIES].into_iter().filter(|_| Path::new(REGISTRIES).is_dir());
+    images(runtime).arg("pull").args(mirrors).arg(reference).run().await.map(drop)
 }
 
 pub async fn export(runtime: &ContainerRuntime, name: &str, archive: &Path) -> Result<()> {

@@ -171,10 +171,11 @@ def test_units_return_to_their_state(worker):
     containerd = runs(worker, "containerd")
     undone(worker, "systemctl stop kubelet", "systemctl is-active kubelet")
     undone(worker, "systemctl start unwanted", "! systemctl is-active unwanted")
-    undone(worker, "systemctl disable containerd", "systemctl is-enabled containerd")
+    undone(worker, "systemctl disable kubelet", "systemctl is-enabled kubelet")
     undone(worker, "rm /etc/systemd/system/multi-user.target.wants/kubelet.service", "systemctl is-enabled kubelet")
     undone(worker, "systemctl mask --runtime containerd", "systemctl is-enabled containerd")
     undone(worker, "systemctl mask --now logrotate.timer", "systemctl is-active logrotate.timer")
+    undone(worker, "rm /lib/systemd/system/containerd.service", "systemctl is-enabled containerd")
     assert runs(worker, "containerd") == containerd
 
 

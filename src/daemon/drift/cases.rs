@@ -62,6 +62,10 @@ impl Cases {
         self.0.values_mut().for_each(|case| *case = Case { intact_at: case.intact_at, ..Case::default() });
     }
 
+    pub fn any_open(&self) -> bool {
+        self.0.values().any(|case| case.intact_at.is_some())
+    }
+
     pub fn intact_at(&self, id: &Id) -> Duration {
         self.0.get(id).and_then(|case| case.intact_at).unwrap_or_default()
     }

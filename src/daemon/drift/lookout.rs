@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pause::PauseImage;
-use crate::engine::{Drift, Engine, Sighting};
+use crate::engine::{Drift, Engine, Sighting, UnitLinks};
 use crate::host::images::Presence;
 use crate::host::sysctl;
 use crate::host::systemd::monotonic_now;
@@ -13,7 +13,7 @@ use crate::problem::Result;
 
 pub struct Lookout {
     engine: Engine,
-    plan: Arc<Plan>,
+    pub plan: Arc<Plan>,
     pub pause: Option<PauseImage>,
 }
 
@@ -37,10 +37,10 @@ impl Lookout {
         Self { engine, pause: PauseImage::of(&plan), plan }
     }
 
-    pub async fn view(&self) -> Result<View> {
+    pub async fn view(&self, links: UnitLinks) -> Result<View> {
         // The readings come first, so that whatever changes during the look differs from them.
         let (began, readings) = (monotonic_now(), self.readings().await);
-        let mut sighting = self.engine.drift(&self.plan).await?;
+        let mut sighting = self.engine.drift(&self.plan, links).await?;
         let lost = self.pause.iter().filter(|image| readings.pause == Some(Presence::Absent) && image.has_been_here());
         sighting.drift.extend(lost.map(|image| (image.id(), Drift::Removed)));
         Ok(View { began, sighting, readings })

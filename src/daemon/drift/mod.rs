@@ -7,6 +7,7 @@ mod repair;
 mod sentry;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cases::Cases;
@@ -16,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::pass::{Cause, Halt, Pass};
+use crate::engine::UnitLinks;
 use crate::host::images::Presence;
 use crate::plan::Id;
 use crate::problem::{Code, Result};
@@ -45,20 +47,24 @@ pub struct Managed {
 
 /// Repairs what it may, reports the rest, and has the applied plan watched until the next pass.
 pub(super) async fn look(pass: &mut Pass<'_>, planned: &Planned, may_repair: bool) -> Result<(), Halt> {
-    // A pass may look both before and after an apply.
+    // A pass may look both before and after an apply, and the first look stands if that changed nothing.
+    let is_of_this_plan = |managed: &Managed| Arc::ptr_eq(&managed.lookout.plan, &planned.plan);
+    if pass.changed.is_empty() && pass.node.inputs.borrow().managed.as_deref().is_some_and(is_of_this_plan) {
+        return Ok(());
+    }
     pass.findings.retain(|finding| !matches!(finding.code, Code::DriftFound | Code::DriftContested));
     if may_repair && pass.cause.request().is_some() {
         pass.node.drift.cases.forgive();
     }
     let lookout = Lookout::new(pass.node.engine.clone(), planned.plan.clone());
-    let mut found = take_in(&mut pass.node.drift, &lookout).await;
+    let mut found = take_in(pass, &lookout).await;
     if let Ok(view) = &found {
         let now = Instant::now();
         let due = attempts(&pass.node.drift.cases, view, now).filter(|(_, time)| may_repair && *time <= now);
         let due: BTreeSet<_> = due.map(|(id, _)| id.clone()).collect();
         if !due.is_empty() {
             repair::run(pass, planned, &lookout, &view.sighting.drift, due).await?;
-            found = take_in(&mut pass.node.drift, &lookout).await;
+            found = take_in(pass, &lookout).await;
         }
     }
     let (reported, due) = match found {
@@ -82,8 +88,11 @@ pub(super) async fn look(pass: &mut Pass<'_>, planned: &Planned, may_repair: boo
     Ok(())
 }
 
-async fn take_in(memory: &mut Memory, lookout: &Lookout) -> Result<View> {
-    let view = lookout.view().await?;
+async fn take_in(pass: &mut Pass<'_>, lookout: &Lookout) -> Result<View> {
+    let memory = &mut pass.node.drift;
+    // At other times the sentry has been watching the links, and has found nothing.
+    let is_in_doubt = matches!(pass.cause, Cause::Start | Cause::Drift) || memory.cases.any_open();
+    let view = lookout.view(if is_in_doubt { UnitLinks::OnDisk } else { UnitLinks::AsLoaded }).await?;
     memory.cases.update(&view.sighting.drift, memory.last_look.send_replace(view.began), Instant::now());
     Ok(view)
 }

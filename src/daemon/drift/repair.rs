@@ -25,7 +25,8 @@ pub async fn run(
         tracing::warn!(problem = %Code::DriftFound, resource = %id, "{id} {drift}: putting it back");
         is_systemd_behind |= matches!(drift, Drift::Enablement(_));
     }
-    if is_systemd_behind {
+    // Putting a unit's file back ends in a reload anyway, and one before that would load the wrong file.
+    if is_systemd_behind && !due.iter().any(|id| planned.plan.get(id).is_some_and(|it| it.spec.is_unit_file())) {
         // An apply goes by what systemd has loaded. If this fails, so does the apply, and says why.
         Systemd::default().reload().await.ok();
     }

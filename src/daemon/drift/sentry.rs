@@ -15,6 +15,7 @@ use super::Managed;
 use super::lookout::View;
 use crate::daemon::schedule::jittered;
 use crate::daemon::watch::Watcher;
+use crate::engine::UnitLinks;
 use crate::host::systemd;
 use crate::node::unit::mount_name;
 use crate::plan::UnitName;
@@ -67,7 +68,7 @@ impl Sentry {
             }
             sleep(SETTLE).await;
             self.start_afresh();
-            let view = managed.lookout.view().await;
+            let view = managed.lookout.view(UnitLinks::OnDisk).await;
             self.is_alerted = false;
             // A pass says why.
             let Ok(view) = view else { return };

@@ -14,6 +14,7 @@ use super::finding::{Finding, Weight};
 use super::pass::{Guarded, Pass};
 use super::resources::units;
 use super::{Action, Engine, survey};
+use crate::host::sysctl;
 use crate::host::volumes::{self, Contents};
 use crate::plan::{Activity, Content, Enablement, Id, Kind, Plan, Spec, Unit, UnitName};
 use crate::problem::{Code, Problem, Result};
@@ -74,9 +75,18 @@ pub struct Sighting {
     pub units: Vec<UnitName>,
 }
 
+/// Where a look learns whether units are enabled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnitLinks {
+    /// From systemd's memory, which misses a link that was changed by hand.
+    AsLoaded,
+    /// systemd searches its folders anew for each unit, which costs more than all the rest of a look.
+    OnDisk,
+}
+
 impl Engine {
     /// Changes nothing on the machine, and uses no network. While the machine shuts down, nothing is drift.
-    pub async fn drift(&self, plan: &Plan) -> Result<Sighting> {
+    pub async fn drift(&self, plan: &Plan, links: UnitLinks) -> Result<Sighting> {
         let turn = self.turn.clone().lock_owned().await;
         let pass = Pass::looking(self, plan)?;
         let files_before = pass.ledger.held().files.clone();
@@ -84,7 +94,7 @@ impl Engine {
             Spec::Unit(unit) if is_managed(unit) || is_owed(&pass, unit) => Some((resource.id(), unit)),
             _ => None,
         });
-        let units = try_join_all(units.map(async |(id, unit)| Ok((id, look_at_unit(&pass, unit).await?))));
+        let units = try_join_all(units.map(async |(id, unit)| Ok((id, look_at_unit(&pass, unit, links).await?))));
         let on_disk = pass.blocking(move |pass| {
             let _turn = turn;
             let sighting = look_on_disk(pass);
@@ -117,7 +127,9 @@ fn look_on_disk(pass: &Pass) -> Sighting {
             // Only to load it, for the files that hold it. Its renewal is no drift.
             survey::look(pass, resource).ok();
         }
-        if !is_guarded(spec) {
+        // This spares each sysctl a search for files that override it.
+        let is_as_planned = matches!(spec, Spec::Sysctl(planned) if sysctl::is_set(&planned.key, &planned.value));
+        if !is_guarded(spec) || is_as_planned {
             continue;
         }
         let drift = survey::look(pass, resource).map(|finding| classify(spec, &finding?));
@@ -155,13 +167,14 @@ fn is_owed(pass: &Pass, unit: &Unit) -> bool {
 }
 
 /// Also gives the unit's own name.
-async fn look_at_unit(pass: &Pass, unit: &Unit) -> Result<(UnitName, Option<Drift>)> {
+async fn look_at_unit(pass: &Pass, unit: &Unit, links: UnitLinks) -> Result<(UnitName, Option<Drift>)> {
     let state = pass.systemd.state(&unit.name).await?;
     let name = UnitName::from(state.name.as_str());
-    // From the disk, since systemd does not notice a link that was removed by hand.
+    let change = |found| units::enablement_change(unit.enablement, found);
     let enablement = match unit.enablement {
         Enablement::Unmanaged => None,
-        wanted => units::enablement_change(wanted, pass.systemd.file_state(&name).await?),
+        _ if links == UnitLinks::AsLoaded && change(pass.systemd.loaded_file_state(&state).await?).is_none() => None,
+        _ => change(pass.systemd.file_state(&name).await?),
     };
     let activity = match unit.activity {
         // Another job would cancel this one. Its end is signalled.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use zbus::wire::{OwnedVariant, Type};
-use zbus::{Connection, Error};
+use zbus::{Connection, DBusError, Error};
 
 use crate::problem::{Code, Problem};
 
@@ -44,7 +44,7 @@ impl Bus {
     /// systemd sends signals only while some client has asked for them.
     pub async fn subscribe(&self) -> zbus::Result<()> {
         match self.manager("Subscribe", &()).await {
-            Err(error) if error_name(&error) == Some("AlreadySubscribed") => Ok(()),
+            Err(error) if is_one_of(&error, &["AlreadySubscribed"]) => Ok(()),
             result => result,
         }
     }
@@ -87,22 +87,29 @@ fn systemd_is_init() -> bool {
     Path::new("/run/systemd/system").exists()
 }
 
-/// The last part of the name of an error that the other side sent.
-pub fn error_name(error: &Error) -> Option<&str> {
+/// The name and the message of an error that the other side sent. zbus gives the standard ones a type of their own.
+fn refusal(error: &Error) -> Option<(String, Option<&str>)> {
     match error {
-        Error::MethodError(name, ..) => name.as_str().rsplit('.').next(),
+        Error::MethodError(name, message, _) => Some((name.to_string(), message.as_deref())),
+        Error::FDO(standard) => Some((standard.name().to_string(), standard.description())),
         _ => None,
     }
 }
 
+/// By the last part of its name.
+pub fn is_one_of(error: &Error, names: &[&str]) -> bool {
+    refusal(error).is_some_and(|(name, _)| name.rsplit('.').next().is_some_and(|last| names.contains(&last)))
+}
+
 fn is_outage(error: &Error) -> bool {
-    error_name(error).is_none_or(|name| ["NoReply", "Disconnected", "ServiceUnknown", "NameHasNoOwner"].contains(&name))
+    let unreached = ["NoReply", "Disconnected", "ServiceUnknown", "NameHasNoOwner", "TimedOut", "ChildExited"];
+    refusal(error).is_none() || is_one_of(error, &unreached)
 }
 
 /// Tells a refusal by systemd from a failure to reach it.
 pub fn problem(error: &Error, action: impl std::fmt::Display) -> Problem {
-    match error {
-        Error::MethodError(_, Some(message), _) if !is_outage(error) => Problem::new(Code::UnitFailed, message),
+    match refusal(error) {
+        Some((_, Some(message))) if !is_outage(error) => Problem::new(Code::UnitFailed, message),
         _ => Problem::new(Code::SystemdUnreachable, format!("the system bus: {error}")),
     }
     .at(action)

@@ -5,7 +5,7 @@ mod jobs;
 mod signals;
 mod state;
 
-use bus::{Bus, error_name, problem};
+use bus::{Bus, is_one_of, problem};
 pub use jobs::Job;
 pub use signals::follow;
 pub use state::{Process, UnitState, monotonic_now};
@@ -69,7 +69,7 @@ impl Systemd {
     pub async fn file_state(&self, unit: &UnitName) -> Result<FileState> {
         match self.bus.manager::<String>("GetUnitFileState", &(unit.as_str(),)).await {
             Ok(state) => Ok(state.as_str().into()),
-            Err(error) if matches!(error_name(&error), Some("FileNotFound" | "NoSuchUnit")) => Ok(FileState::Missing),
+            Err(error) if is_one_of(&error, &["FileNotFound", "NoSuchUnit"]) => Ok(FileState::Missing),
             Err(error) => Err(problem(&error, unit)),
         }
     }
@@ -80,7 +80,7 @@ impl Systemd {
         let enable = async || self.bus.manager::<(bool, Edits)>("EnableUnitFiles", &(&units, false, true)).await;
         let mut reply = enable().await;
         // A mask for this boot alone, which `file_state` counts as disabled.
-        if reply.as_ref().is_err_and(|error| error_name(error) == Some("UnitMasked"))
+        if reply.as_ref().is_err_and(|error| is_one_of(error, &["UnitMasked"]))
             && self.bus.manager::<Edits>("UnmaskUnitFiles", &(&units, true)).await.is_ok()
         {
             reply = enable().await;
@@ -106,9 +106,7 @@ impl Systemd {
     /// Also clears the count that makes systemd refuse a unit that has started too often.
     pub async fn reset_failed(&self, unit: &UnitName) -> Result<()> {
         match self.bus.manager("ResetFailedUnit", &(unit.as_str(),)).await {
-            Err(error) if error_name(&error) != Some("NoSuchUnit") => {
-                Err(problem(&error, format_args!("reset {unit}")))
-            }
+            Err(error) if !is_one_of(&error, &["NoSuchUnit"]) => Err(problem(&error, format_args!("reset {unit}"))),
             Ok(()) | Err(_) => Ok(()),
         }
     }
