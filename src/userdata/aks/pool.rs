@@ -118,7 +118,8 @@ fn pick<'a>(objects: &'a [Object<'a>], kinds: &[&str], name: Option<&str>, place
         return Ok(object);
     }
     let names: Vec<_> = of_kind.iter().map(|object| object.text("/metadata/name")).collect();
-    Err(invalid(place, format_args!("must name exactly one {kinds} of {names:?}")))
+    let given = name.map(|name| format!(", and is {name:?}")).unwrap_or_default();
+    Err(invalid(place, format_args!("must name exactly one {kinds} of {names:?}{given}")))
 }
 
 impl Pool {

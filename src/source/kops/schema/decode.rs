@@ -84,13 +84,11 @@ impl de::Error for Error {
             Unexpected::Map => "a map",
             _ => "nothing",
         };
-        let expected = expected.to_string();
-        let expected = if expected.starts_with("struct ") { "a map" } else { &expected };
-        Self::custom(format_args!("expected {expected}, found {found}"))
+        Self::custom(format_args!("expected {}, found {found}", in_plain_words(expected)))
     }
 
     fn invalid_value(_: Unexpected, expected: &dyn Expected) -> Self {
-        Self::custom(format_args!("expected {expected}"))
+        Self::custom(format_args!("expected {}", in_plain_words(expected)))
     }
 
     fn unknown_variant(_: &str, expected: &'static [&'static str]) -> Self {
@@ -99,6 +97,15 @@ impl de::Error for Error {
 
     fn missing_field(field: &'static str) -> Self {
         Self::custom(format_args!("{field} is missing"))
+    }
+}
+
+/// serde names Rust's types.
+fn in_plain_words(expected: &dyn Expected) -> String {
+    match expected.to_string() {
+        name if name.starts_with("struct ") => "a map".to_owned(),
+        name if name == "i32" || name == "i64" => format!("a whole number of up to {} bits", name.trim_matches('i')),
+        name => name,
     }
 }
 
