@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::cause::Order;
 use super::choice::{self, Choice};
 use super::pass::{Cause, Halt, Pass, Standing};
 use super::schedule::Urgency;
@@ -40,7 +41,9 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     let named = choice::named(last_valid, &pass.node.phases, pass.cause.named_source());
     let named_at = named.as_deref().and_then(|named| Location::parse(named).ok());
     named_at.iter().for_each(|location| pass.watch(location));
-    let shown = named_at.as_ref().map_or_else(|| boot::default_location().to_owned(), ToString::to_string);
+    let saved_from = saved.as_ref().filter(|saved| saved.base.kops().is_none()).map(|saved| saved.base.origin());
+    let shown = named_at.as_ref().map(ToString::to_string).or(saved_from);
+    let shown = shown.unwrap_or_else(|| boot::default_location().to_owned());
     pass.node.board.edit(|status| status.source = status.source.take().filter(|_| named.is_none()).or(Some(shown)));
 
     let location = settings.and_then(|settings| Choice::new(settings, named.as_deref())).map(|choice| {
@@ -83,9 +86,10 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     Ok(Lead { provider, entry, saved, cut_off, key })
 }
 
-/// An order is carried out at once, since it may come from one of the scripts.
+/// An order is carried out at once, since it may come from one of the scripts. So is the pass of `nodeadm init`.
 async fn waited_for_scripts(pass: &mut Pass<'_>) -> Result<bool, Halt> {
-    if matches!(pass.cause, Cause::Operator(_)) || !pass.or_halt(eks::scripts::are_pending().await)? {
+    let is_order = pass.cause.request().is_some_and(|request| request.order != Order::Look);
+    if is_order || pass.node.adjust.is_some() || !pass.or_halt(eks::scripts::are_pending().await)? {
         return Ok(false);
     }
     pass.node.board.waiting_for("cloud-init to run the scripts in the user data");
