@@ -55,7 +55,7 @@ impl Cause {
                 Self::Operator(Request { source: new.source.or(old.source), ..new })
             }
             (old @ Self::Operator(_), _) | (_, old @ Self::Operator(_)) => old,
-            _ => Request::default().cause(),
+            _ => Self::Retry,
         }
     }
 

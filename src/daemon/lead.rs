@@ -32,7 +32,8 @@ pub struct Lead {
 /// No metadata service is asked until the firmware, a setting or a source, new or saved, names the cloud.
 pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     let saved = state::load_or_set_aside::<Config>(Path::new(paths::FETCHED), &mut pass.node.lasting);
-    let mut saved = pass.or_halt(saved)?;
+    // Without it, a Ready kops worker would never be managed again.
+    let mut saved = pass.or_halt(saved)?.or_else(|| state::load(Path::new(paths::APPLIED)).ok()?);
     if let Some(Base::Eks(saved)) = saved.as_ref().map(|saved| &saved.base) {
         saved.input.adopt_environment();
     }

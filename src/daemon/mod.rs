@@ -12,6 +12,7 @@ pub mod preview;
 mod remote;
 mod revisions;
 pub mod schedule;
+mod setback;
 pub mod takeover;
 mod target;
 mod waker;
@@ -85,7 +86,13 @@ async fn serve(hangup: Signal) -> Result<()> {
         waker.pass_begins();
         let interruption = async {
             sleep(UNINTERRUPTED).await;
-            waker.news(&inputs()).await
+            loop {
+                // A pass that was restarted for its own writes would never end. The next one reads them.
+                match waker.news(&inputs()).await {
+                    Cause::Changed if inputs().are_written => {}
+                    news => break news,
+                }
+            }
         };
         let (report, next) = tokio::select! {
             ended = node.pass(cause.clone()) => ended,

@@ -36,6 +36,8 @@ pub struct Node {
     pub(super) assets: BTreeMap<Digest, BTreeSet<AssetKey>>,
     /// Whether the source was an AKS node config when it could last be read.
     pub(super) follows_aks: bool,
+    /// The revision that an operator's rollback went back to, until that is reported.
+    pub(super) restored: Option<u32>,
     pub(super) adjust: Option<Adjust>,
     /// Whether `phases` and `history` have been read from disk.
     pub(super) started: bool,
@@ -63,6 +65,7 @@ impl Node {
             history: History::default(),
             assets: BTreeMap::new(),
             follows_aks: false,
+            restored: None,
             adjust: None,
             started: false,
             instance_confirmed: false,

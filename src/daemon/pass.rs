@@ -53,6 +53,8 @@ pub struct Next {
 #[derive(Clone)]
 pub struct Inputs {
     pub files: Vec<PathBuf>,
+    /// Whether the plan that is being applied has some of those files, as a kops file asset with settings.
+    pub are_written: bool,
     /// The lifecycle state, where there is one to poll.
     pub lifecycle: Option<Option<LifecycleState>>,
     /// The plan that the machine has been brought in line with.
@@ -63,7 +65,7 @@ impl Default for Inputs {
     fn default() -> Self {
         let mut files = Entry::discovered_at();
         files.extend([settings::MAIN_FILE, settings::DROP_INS].map(PathBuf::from));
-        Self { files, lifecycle: None, managed: None }
+        Self { files, are_written: false, lifecycle: None, managed: None }
     }
 }
 
@@ -76,7 +78,6 @@ pub(super) struct Pass<'a> {
     retry: Option<Urgency>,
     pub findings: Vec<Finding>,
     pub changed: Vec<Id>,
-    pub restored: Option<u32>,
     pub change_due_in: Option<Duration>,
     pub paused: bool,
     /// What the state is if no error is found, and `Degraded` or `Failed` if one is.
@@ -97,9 +98,9 @@ impl Pass<'_> {
     pub async fn run(node: &mut Node, cause: Cause) -> (Report, Next) {
         let began = Instant::now();
         node.inputs.send_replace(Inputs::default());
-        let (retry, findings, changed, restored, change_due_in) = Default::default();
+        let (retry, findings, changed, change_due_in) = Default::default();
         let (paused, standing) = (pause::is_set(), Standing::Down);
-        let mut pass = Pass { node, cause, retry, findings, changed, restored, change_due_in, paused, standing };
+        let mut pass = Pass { node, cause, retry, findings, changed, change_due_in, paused, standing };
         let halted = pass.phases().await.is_err();
         pass.conclude(halted, began)
     }
@@ -156,17 +157,17 @@ impl Pass<'_> {
     }
 
     /// Persists the result if its key is new. Otherwise the first run's time stands, and nothing is written.
-    pub fn finish(&mut self, running: Running, key: Digest, summary: Summary) -> Result<(), Halt> {
+    pub fn finish(&mut self, running: Running, key: Digest, summary: Summary) {
         let Running { phase, began } = running;
         let earlier = self.node.phases.result(phase, key).map(|finished| finished.seconds);
         let finished = Finished { key, seconds: earlier.unwrap_or_else(|| seconds_since(began)), summary };
         self.node.phases.finished.insert(phase, finished.clone());
         if earlier.is_none() {
             tracing::info!(phase = %phase, "{phase}: {} ({:.2} s)", finished.summary.detail, finished.seconds);
-            self.persist().inspect_err(|Halt| drop(self.node.phases.finished.remove(&phase)))?;
+            // The failure is among the findings. A node with a full disk must still come up.
+            self.persist().ok();
         }
         self.show(phase, &finished);
-        Ok(())
     }
 
     pub fn fail(&mut self, running: Running, findings: impl IntoIterator<Item = Finding>) -> Halt {
@@ -272,7 +273,7 @@ impl Pass<'_> {
         {
             tracing::warn!(problem = %problem.code, "{}", problem.message);
         }
-        (Report { status, changed: self.changed, restored: self.restored }, next)
+        (Report { status, changed: self.changed, restored: self.node.restored.take() }, next)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::engine::assets_of;
 use crate::fetch::assets::AssetKey;
 use crate::problem::{Code, Problem, Result};
 use crate::source::Config;
-use crate::state::history::{self, History, Rejected, Revision, Verdict};
+use crate::state::history::{self, Attempt, History, Rejected, Revision, Verdict};
 use crate::state::{self, paths};
 
 /// The change holds for this process even if it cannot be written: a full disk must not bring a bad revision back.
@@ -25,11 +25,33 @@ pub fn edit(pass: &mut Pass<'_>, change: impl FnOnce(&mut History)) -> Result<()
 
 /// What was decided about a config lapses when the input moves on.
 pub fn follow_input(pass: &mut Pass<'_>, fetched: Digest) -> Result<(), Halt> {
-    edit(pass, |history| {
+    let overtaken = pass.node.history.attempt.filter(|attempt| attempt.one_way && attempt.hash != fetched);
+    if let Some(config) = overtaken.and_then(|attempt| load(attempt.hash).ok()) {
+        // The machine may have moved, so a return to the old config is a change like any other, and may be held.
+        make_running(pass, &config)?;
+    }
+    let lapse = |history: &mut History| {
         history.rejected.take_if(|rejected| !rejected.hashes.contains(&fetched));
-        history.allowed.take_if(|allowed| *allowed != fetched);
+        history.attempt.take_if(|attempt| attempt.hash != fetched);
         history.put_off.take_if(|put_off| put_off.hash != fetched);
-    })
+    };
+    edit(pass, lapse).ok();
+    Ok(())
+}
+
+/// Before the first change, so that even an attempt that takes the machine down is counted.
+pub fn note_attempt(pass: &mut Pass<'_>, config: &Config, attempt: Attempt) -> Result<(), Halt> {
+    if attempt.one_way {
+        pass.or_halt(state::save(&History::config_path(attempt.hash), config))?;
+    }
+    let before = pass.node.history.attempt;
+    edit(pass, |history| history.attempt = Some(attempt)).inspect_err(|Halt| pass.node.history.attempt = before)
+}
+
+/// The failure to write is among the findings, and must not keep the node from going back.
+pub fn reject(pass: &mut Pass<'_>, hash: Digest, reason: &str) {
+    let rejected = Rejected { hashes: vec![hash], reason: reason.to_owned() };
+    edit(pass, |history| (history.rejected, history.attempt) = (Some(rejected), None)).ok();
 }
 
 pub fn load(hash: Digest) -> Result<Config> {
@@ -55,7 +77,17 @@ pub fn find(pass: &Pass<'_>, number: Option<u32>, running: Digest) -> Result<(u3
 
 fn entry(pass: &Pass<'_>, config: &Config, result: Verdict, changes: usize) -> Revision {
     let (number, at, source) = (pass.node.history.next_number(), history::now(), config.base.origin());
-    Revision { number, at, config_hash: config.hash(), source, result, restores: None, changes, problem: None }
+    Revision {
+        number,
+        at,
+        config_hash: config.hash(),
+        source,
+        result,
+        restores: None,
+        untried: pass.node.is_warm(),
+        changes,
+        problem: None,
+    }
 }
 
 /// From here on, it is this config that a new one is compared with.
@@ -88,9 +120,16 @@ pub fn note_success(
     let revision =
         Revision { restores: restores.map(|(number, _)| number), ..entry(pass, config, Verdict::Applied, changes) };
     edit(pass, |history| {
-        history.allowed = None;
+        history.attempt.take_if(|attempt| attempt.hash == hash);
         history.put_off.take_if(|put_off| put_off.hash == hash);
         history.rejected.take_if(|rejected| rejected.hashes.contains(&hash));
+        if !revision.untried {
+            history
+                .entries
+                .iter_mut()
+                .filter(|entry| entry.config_hash == hash)
+                .for_each(|entry| entry.untried = false);
+        }
         if is_new {
             history.add(revision);
         }
@@ -113,7 +152,8 @@ fn retained(pass: &Pass<'_>, newest: Digest) -> Vec<Digest> {
 
 /// A file that cannot be removed is tried again after the next change.
 fn prune(pass: &Pass<'_>, running: Digest) {
-    let kept: Vec<_> = retained(pass, running).into_iter().map(History::config_path).collect();
+    let attempted = pass.node.history.attempt.map(|attempt| attempt.hash);
+    let kept: Vec<_> = retained(pass, running).into_iter().chain(attempted).map(History::config_path).collect();
     for path in fs::read_dir(paths::REVISIONS).into_iter().flatten().flatten().map(|file| file.path()) {
         if !kept.contains(&path) {
             fs::remove_file(path).ok();

@@ -14,9 +14,12 @@ use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::source::kops::boot::{Boot, Origin};
 use crate::source::{Config, Planned};
-use crate::state::history::PutOff;
+use crate::state::history::{Attempt, PutOff};
 use crate::state::phases::Phase;
 use crate::state::{self, paths};
+
+/// A config that keeps failing for no fault that shows, or keeps taking the machine down, is given up after this many.
+const MAX_ATTEMPTS: u32 = 8;
 
 pub struct Target {
     pub config: Config,
@@ -41,7 +44,11 @@ pub struct Move {
 
 /// `None` if the node only reports, and has no revision to stay on. What stands in the way is among the findings.
 pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Halt> {
-    let (request, hash) = (pass.cause.request().cloned().unwrap_or_default(), fetched.hash());
+    let (mut request, hash) = (pass.cause.request().cloned().unwrap_or_default(), fetched.hash());
+    if pass.node.restored.is_some() {
+        // The pass that this one replaces had gone back already.
+        request.order = Order::Look;
+    }
     revisions::follow_input(pass, hash)?;
     let is_rollback = matches!(request.order, Order::Rollback(_));
     if !is_rollback && pass.node.phases.applied_hash == Some(hash) {
@@ -61,7 +68,12 @@ pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Ha
     if !is_rollback && applied.hash() == hash {
         return target(pass, fetched, Step::Stay).map(Some);
     }
-    let running = target(pass, applied.with_identity_of(&fetched), Step::Stay)?;
+    let applied = applied.with_identity_of(&fetched);
+    let running = match pass.node.plan(&applied) {
+        // With nothing to compare with or to go back to, only an operator can tell that it is safe.
+        Err(_) if request.allow_disruption && !is_rollback => return target(pass, fetched, Step::First).map(Some),
+        planned => Target { planned: pass.or_halt(planned)?, config: applied, step: Step::Stay },
+    };
     let (config, restores) = match request.order {
         Order::Rollback(number) => match revisions::find(pass, number, running.config.hash()) {
             Ok((number, older)) => (older.with_identity_of(&fetched), Some((number, hash))),
@@ -69,16 +81,22 @@ pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Ha
         },
         _ => (fetched, None),
     };
-    let planned = pass.or_halt(pass.node.plan(&config))?;
+    let planned = match pass.node.plan(&config) {
+        Ok(planned) => planned,
+        Err(problem) => return Ok(decline(pass, problem, Some(running))),
+    };
     let concerns = plan::compare(&running.planned.plan, &planned.plan);
-    if let Some(problem) = obstacle(pass, &request, &running.config, &config, &concerns)? {
+    if let Some(problem) = obstacle(pass, &request, &running.config, &config, &concerns) {
         return Ok(decline(pass, problem, Some(running)));
-    }
-    if concerns.iter().any(|concern| concern.disruptive) {
-        revisions::edit(pass, |history| history.allowed = Some(config.hash()))?;
     }
     // Packages and commands stay as they are while the rest goes back. A newer etcd or a new CA allows not even that.
     let is_reversible = !concerns.iter().any(|concern| concern.one_way);
+    let earlier = pass.node.history.attempt.filter(|_| request.order == Order::Look).map_or(0, |attempt| attempt.count);
+    let allowed = concerns.iter().any(|concern| concern.disruptive);
+    let attempt = Attempt { hash: config.hash(), count: earlier.saturating_add(1), allowed, one_way: !is_reversible };
+    if revisions::note_attempt(pass, &config, attempt).is_err() {
+        return Ok(Some(running));
+    }
     Ok(Some(Target { config, planned, step: Step::Move(Box::new(Move { from: running, is_reversible, restores })) }))
 }
 
@@ -115,24 +133,43 @@ fn obstacle(
     running: &Config,
     new: &Config,
     concerns: &[Concern],
-) -> Result<Option<Problem>, Halt> {
-    let (hash, history) = (new.hash(), &pass.node.history);
-    if history.allowed == Some(hash) {
-        return Ok(None);
+) -> Option<Problem> {
+    let hash = new.hash();
+    let attempt = pass.node.history.attempt.filter(|attempt| attempt.hash == hash);
+    if attempt.is_some_and(|attempt| attempt.one_way) {
+        return None;
     }
     if request.order == Order::Look {
-        let rejected = history.rejected.as_ref().filter(|rejected| rejected.hashes.contains(&hash));
+        if attempt.is_some_and(|attempt| attempt.count >= MAX_ATTEMPTS) {
+            let last = pass.node.history.entries.last().filter(|last| last.config_hash == hash);
+            let cause = last.and_then(|last| last.problem.as_ref()).map(|it| format!("{} [{}]", it.message, it.code));
+            let cause = cause.unwrap_or_else(|| "nodeupd or the machine stopped each time".to_owned());
+            revisions::reject(
+                pass,
+                hash,
+                &format!("the new config was given up after {MAX_ATTEMPTS} attempts: {cause}"),
+            );
+        }
+        let rejected = pass.node.history.rejected.as_ref().filter(|rejected| rejected.hashes.contains(&hash));
         let rejected = rejected.map(|rejected| Problem::new(Code::RolledBack, &rejected.reason));
         if let Some(problem) = rejected.or_else(|| standstill(pass)) {
-            return Ok(Some(problem));
+            revisions::edit(pass, |history| history.attempt = None).ok();
+            return Some(problem);
         }
+    }
+    if attempt.is_some_and(|attempt| attempt.allowed) {
+        return None;
     }
     // A warm instance runs no pods.
     let is_allowed = request.allow_disruption || pass.node.settings.daemon.allow_disruption || pass.node.is_warm();
     if let Some(problem) = held(concerns).filter(|_| !is_allowed) {
-        return Ok(Some(problem));
+        return Some(problem);
     }
-    if pass.cause.request().is_none() && comes_from_a_store(running, new) { put_off(pass, hash) } else { Ok(None) }
+    if pass.cause.request().is_none() && attempt.is_none() && comes_from_a_store(running, new) {
+        put_off(pass, hash)
+    } else {
+        None
+    }
 }
 
 fn held(concerns: &[Concern]) -> Option<Problem> {
@@ -150,19 +187,19 @@ fn comes_from_a_store(running: &Config, new: &Config) -> bool {
     !is_local && running.boot == new.boot && running.config_hash() != new.config_hash()
 }
 
-fn put_off(pass: &mut Pass<'_>, hash: Digest) -> Result<Option<Problem>, Halt> {
+fn put_off(pass: &mut Pass<'_>, hash: Digest) -> Option<Problem> {
     let (now, spread) = (OffsetDateTime::now_utc().unix_timestamp(), pass.node.settings.daemon.spread_seconds.into());
     // A time beyond the spread means that the clock or the setting has changed.
     let drawn = pass.node.history.put_off.filter(|drawn| drawn.hash == hash && drawn.until <= now + spread);
     let until = drawn.map_or_else(|| now + fastrand::i64(0..=spread), |drawn| drawn.until);
-    revisions::edit(pass, |history| history.put_off = Some(PutOff { hash, until }))?;
+    revisions::edit(pass, |history| history.put_off = Some(PutOff { hash, until })).ok();
     if until <= now {
-        return Ok(None);
+        return None;
     }
     pass.change_due_in = Some(Duration::from_secs(until.abs_diff(now)));
     let at = OffsetDateTime::from_unix_timestamp(until).unwrap_or(OffsetDateTime::UNIX_EPOCH);
     let (hour, minute, second) = at.to_hms();
     let message =
         format!("the store has a new config, and this node's turn is at {hour:02}:{minute:02}:{second:02} UTC");
-    Ok(Some(Problem::new(Code::ChangePending, message)))
+    Some(Problem::new(Code::ChangePending, message))
 }

@@ -138,6 +138,8 @@ impl Code {
                     | Self::FileFailed
                     | Self::StateUnwritable
                     | Self::SystemdUnreachable
+                    | Self::ApiServerUnreachable
+                    | Self::NotRegistered
             )
     }
 

@@ -18,6 +18,11 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// By the system's own words, since the cause of a problem is kept only as text.
+    pub fn is_full_disk(&self) -> bool {
+        self.message.contains(nix::errno::Errno::ENOSPC.desc())
+    }
+
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }

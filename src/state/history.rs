@@ -20,8 +20,7 @@ pub struct History {
     /// Oldest first.
     pub entries: Vec<Revision>,
     pub rejected: Option<Rejected>,
-    /// A disruptive change that was allowed and has begun, so that a crash does not undo it.
-    pub allowed: Option<Digest>,
+    pub attempt: Option<Attempt>,
     pub put_off: Option<PutOff>,
 }
 
@@ -40,6 +39,8 @@ pub struct Revision {
     pub result: Verdict,
     /// The revision that an operator went back to.
     pub restores: Option<u32>,
+    /// It was applied on a warm instance, and kubelet has not run on it yet.
+    pub untried: bool,
     pub changes: usize,
     pub problem: Option<Problem>,
 }
@@ -51,6 +52,19 @@ pub enum Verdict {
     RolledBack,
     /// It failed, and going back was not possible or not safe.
     Failed,
+}
+
+/// A move to another config that has begun, and has neither succeeded nor been given up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub hash: Digest,
+    /// How often it was undone or cut short, this time included.
+    pub count: u32,
+    /// It is disruptive and was allowed, which a crash must not take back.
+    pub allowed: bool,
+    /// Going back is not safe from here on.
+    pub one_way: bool,
 }
 
 /// Configs that are not tried again until the input is none of them.
@@ -142,7 +156,8 @@ mod tests {
 
     fn add(history: &mut History, config: &str, result: Verdict, restores: Option<u32>) {
         let (number, config_hash, source) = (history.next_number(), Digest::of(config), String::new());
-        history.add(Revision { number, at: now(), config_hash, source, result, restores, changes: 1, problem: None });
+        let (at, untried, changes, problem) = (now(), false, 1, None);
+        history.add(Revision { number, at, config_hash, source, result, restores, untried, changes, problem });
     }
 
     #[test]

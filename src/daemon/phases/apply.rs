@@ -2,20 +2,21 @@
 
 use std::time::SystemTime;
 
-use crate::daemon::cause::Order;
+use crate::daemon::cause::{Order, Request};
 use crate::daemon::pass::{Cause, Halt, Pass, Running, Standing};
 use crate::daemon::remote::Services;
-use crate::daemon::target::{self, Move, Step, Target};
-use crate::daemon::{drift, revisions};
+use crate::daemon::target::{self, Step, Target};
+use crate::daemon::{drift, revisions, setback};
 use crate::digest::Digest;
 use crate::engine::{OnFailure, Outcome, Policy};
 use crate::node::admission;
+use crate::plan::Kind;
 use crate::problem::{Code, Problem};
 use crate::report::status::{Finding, State};
 use crate::report::{certificates, text};
 use crate::settings::Drift;
 use crate::source::{Config, Planned};
-use crate::state::history::{self, Rejected, Verdict};
+use crate::state::history::{self, Rejected};
 use crate::state::phases::{LastChange, Phase, Summary};
 
 /// Gives the plan that the node now runs on.
@@ -34,13 +35,19 @@ pub async fn run(pass: &mut Pass<'_>, fetched: Config) -> Result<Planned, Halt> 
         pass.findings.retain(|finding| finding.phase != Some(Phase::Apply) || finding.is_error());
         pass.standing = Standing::Down;
     } else {
-        pass.forget(Phase::Apply)?;
+        // A full disk must not keep the running revision from what a boot or a wake-up needs.
+        pass.forget(Phase::Apply).or_else(|halt| if matches!(target.step, Step::Stay) { Ok(()) } else { Err(halt) })?;
         // While the same thing is tried again, its failure stays in view.
         if !matches!(pass.cause, Cause::Retry | Cause::Poll) || pass.node.board.status().state.is_good() {
             pass.node.board.edit(|status| status.state = State::Working);
         }
     }
 
+    let paths =
+        || target.planned.plan.resources().iter().filter(|it| it.id.kind == Kind::File).filter_map(|it| it.spec.path());
+    pass.node.inputs.send_modify(|inputs| {
+        inputs.are_written = paths().any(|path| inputs.files.iter().any(|input| path.starts_with(input)));
+    });
     let running = pass.begin(Phase::Apply);
     let can_go_back = matches!(&target.step, Step::Move(step) if step.is_reversible);
     let policy = Policy {
@@ -55,7 +62,10 @@ pub async fn run(pass: &mut Pass<'_>, fetched: Config) -> Result<Planned, Halt> 
     if outcome.errors.is_empty() {
         succeed(pass, running, key, target, outcome).await
     } else {
-        fail(pass, running, target, outcome, is_refused).await
+        note_changes(pass, &outcome).ok();
+        pass.fail(running, findings(outcome.clone()));
+        pass.forget(Phase::Apply).ok();
+        setback::handle(pass, target, &outcome, is_refused).await
     }
 }
 
@@ -73,20 +83,23 @@ fn may_repair(pass: &Pass<'_>) -> bool {
 
 async fn needs_full_look(pass: &Pass<'_>, planned: &Planned) -> bool {
     match pass.cause {
-        Cause::Operator(_) => may_repair(pass),
+        Cause::Operator(Request { order: Order::Apply, .. }) => true,
         // Even while paused, since a certificate that runs out would lose the node.
-        Cause::Start | Cause::Poll => pass.node.engine.has_certificate_due(&planned.plan).await,
+        Cause::Start | Cause::Poll | Cause::Operator(_) => pass.node.engine.has_certificate_due(&planned.plan).await,
         _ => false,
     }
 }
 
 /// The node runs on this plan, and is to stay so.
-async fn watch_over(pass: &mut Pass<'_>, planned: &Planned) -> Result<(), Halt> {
+pub async fn watch_over(pass: &mut Pass<'_>, planned: &Planned) -> Result<(), Halt> {
     pass.standing = if pass.node.is_warm() { Standing::Warm } else { Standing::Running };
+    // First, since a repair may renew a certificate.
+    let looked = drift::look(pass, planned, may_repair(pass)).await;
     let (certificates, warnings) = certificates::review(&planned.plan, SystemTime::now());
     pass.node.board.edit(|status| status.certificates = certificates);
+    pass.findings.retain(|finding| finding.code != Code::CertificateExpiring);
     pass.findings.extend(warnings.into_iter().map(Finding::warning));
-    drift::look(pass, planned, may_repair(pass)).await
+    looked
 }
 
 pub async fn carry_out(pass: &Pass<'_>, planned: &Planned, policy: &Policy) -> Outcome {
@@ -97,7 +110,7 @@ pub async fn carry_out(pass: &Pass<'_>, planned: &Planned, policy: &Policy) -> O
 }
 
 /// A healthy kubelet has not joined yet, and one that exits may do so only because the cluster refuses it.
-async fn refusal(pass: &Pass<'_>, planned: &Planned, outcome: &Outcome) -> Option<Problem> {
+pub async fn refusal(pass: &Pass<'_>, planned: &Planned, outcome: &Outcome) -> Option<Problem> {
     let expected = planned.admission.as_ref()?;
     if outcome.errors.is_empty() {
         pass.node.board.waiting_for("the cluster to admit the node");
@@ -119,9 +132,9 @@ async fn succeed(
     pass.standing = Standing::Running;
     let restores = if let Step::Move(step) = &target.step { step.restores } else { None };
     revisions::note_success(pass, &target.config, outcome.changed.len(), restores)?;
-    note_changes(pass, &outcome)?;
-    pass.finish(running, key, Summary::done(text::changes(outcome.changed.len())).warning(outcome.warnings))?;
-    pass.restored = restores.map(|(number, _)| number);
+    pass.node.restored = restores.map(|(number, _)| number).or(pass.node.restored);
+    note_changes(pass, &outcome).ok();
+    pass.finish(running, key, Summary::done(text::changes(outcome.changed.len())).warning(outcome.warnings));
     if let Some(Rejected { reason, .. }) = pass.node.history.rejected.as_ref().filter(|_| restores.is_some())
         && restores.is_some_and(|(_, fetched)| fetched != target.config.hash())
     {
@@ -131,74 +144,7 @@ async fn succeed(
     Ok(target.planned)
 }
 
-async fn fail(
-    pass: &mut Pass<'_>,
-    running: Running,
-    target: Target,
-    outcome: Outcome,
-    is_refused: bool,
-) -> Result<Planned, Halt> {
-    let Target { config, planned, step } = target;
-    // A failure to write state is among the findings, and must not keep the node from going back.
-    note_changes(pass, &outcome).ok();
-    let halt = pass.fail(running, findings(outcome.clone()));
-    pass.forget(Phase::Apply).ok();
-    if let Step::Move(step) = step {
-        revisions::edit(pass, |history| history.allowed = None).ok();
-        if !outcome.untouched {
-            record_failure(pass, &config, &step, &outcome);
-        }
-        if outcome.untouched || outcome.rolled_back {
-            return stay_on(pass, step.from.planned).await;
-        }
-    }
-    // A node that has been up, and still answers, is degraded rather than failed.
-    if pass.node.phases.applied_hash.is_some()
-        && !is_refused
-        && !has(&outcome, Code::Unhealthy)
-        && pass.node.engine.is_healthy(&planned.plan).await
-    {
-        pass.standing = Standing::Running;
-    }
-    Err(halt)
-}
-
-fn record_failure(pass: &mut Pass<'_>, config: &Config, step: &Move, outcome: &Outcome) {
-    let Some((_, cause)) = outcome.errors.first() else { return };
-    let verdict = if outcome.rolled_back { Verdict::RolledBack } else { Verdict::Failed };
-    let number = revisions::note_failure(pass, config, verdict, outcome.changed.len(), cause);
-    if !outcome.rolled_back {
-        // The machine has moved, so a return to the old config is a change like any other, and may be held.
-        if !step.is_reversible {
-            revisions::make_running(pass, config).ok();
-        }
-        return;
-    }
-    let reason = format!("revision {number} was rolled back: {} [{}]", cause.message, cause.code);
-    let is_verdict = |(_, problem): &(_, Problem)| !problem.code.is_circumstance();
-    if step.restores.is_none() && outcome.errors.iter().any(is_verdict) {
-        let rejected = Rejected { hashes: vec![config.hash()], reason: reason.clone() };
-        revisions::edit(pass, |history| history.rejected = Some(rejected)).ok();
-        // The reason has the cause, and the cause by itself would call for another attempt.
-        pass.findings.retain(|finding| finding.message != cause.message);
-    }
-    pass.findings.insert(0, Finding::error(Problem::new(Code::RolledBack, reason)).in_phase(Phase::Apply));
-}
-
-/// A new config that cannot be had must not keep the node from what the old one needs after a boot or a wake-up.
-async fn stay_on(pass: &mut Pass<'_>, planned: Planned) -> Result<Planned, Halt> {
-    let outcome = carry_out(pass, &planned, &Policy { on_failure: OnFailure::Stay, ..Policy::default() }).await;
-    note_changes(pass, &outcome).ok();
-    let is_healthy = outcome.errors.is_empty();
-    pass.findings.extend(findings(outcome));
-    if !is_healthy {
-        return Err(Halt);
-    }
-    watch_over(pass, &planned).await?;
-    Ok(planned)
-}
-
-fn has(outcome: &Outcome, code: Code) -> bool {
+pub fn has(outcome: &Outcome, code: Code) -> bool {
     outcome.errors.iter().any(|(_, problem)| problem.code == code)
 }
 

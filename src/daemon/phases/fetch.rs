@@ -61,11 +61,13 @@ fn is_current(cause: &Cause, entry: &Entry, saved: &Config) -> bool {
 
 async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
     let running = pass.begin(Phase::FetchConfig);
-    match (running.traced(load(pass, &lead)).await, lead.saved) {
-        (Ok((config, kept_because)), saved) => keep(pass, running, lead.key, config, kept_because, saved.as_ref()),
+    let loaded = running.traced(load(pass, &lead)).await;
+    let loaded = loaded.and_then(|loaded| state::save(Path::new(paths::FETCHED), &loaded.0).map(|()| loaded));
+    match (loaded, lead.saved) {
+        (Ok((config, kept_because)), _) => keep(pass, running, lead.key, config, kept_because),
         (Err(problem), Some(saved)) => {
             pass.fail(running, [Finding::error(problem)]);
-            pass.forget(Phase::FetchConfig)?;
+            pass.forget(Phase::FetchConfig).ok();
             Ok(saved)
         }
         (Err(problem), None) if problem.code == Code::AlreadyRegistered && takeover::kubelet_runs().await => {
@@ -121,16 +123,12 @@ fn keep(
     key: Digest,
     config: Config,
     kept_because: Option<Problem>,
-    saved: Option<&Config>,
 ) -> Result<Config, Halt> {
-    if saved != Some(&config) {
-        pass.or_halt(state::save(Path::new(paths::FETCHED), &config))?;
-    }
     if let Some(location) = pass.cause.named_source().cloned() {
         let in_place_of = choice::configured(&pass.or_halt(Settings::load())?).cloned();
         pass.node.phases.chosen_source = Some(ChosenSource { location, in_place_of });
     }
     let detail = if kept_because.is_some() { KEPT.to_owned() } else { config.base.summary() };
-    pass.finish(running, key, Summary::done(detail).warning(kept_because))?;
+    pass.finish(running, key, Summary::done(detail).warning(kept_because));
     Ok(config)
 }

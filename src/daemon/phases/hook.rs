@@ -23,7 +23,8 @@ pub async fn run(pass: &mut Pass<'_>, hooks: &[Hook]) -> Result<(), Halt> {
     }
     let running = pass.begin(PHASE);
     if hooks.is_empty() {
-        return pass.finish(running, key, Summary::skipped("not enabled"));
+        pass.finish(running, key, Summary::skipped("not enabled"));
+        return Ok(());
     }
     let transition = Digest::of(lifecycle.unwrap_or_default());
     let is_new_transition = pass.node.phases.hook_completed_for != Some(transition);
@@ -54,7 +55,8 @@ pub async fn run(pass: &mut Pass<'_>, hooks: &[Hook]) -> Result<(), Halt> {
         }
     };
     pass.node.phases.hook_completed_for = Some(transition);
-    pass.finish(running, key, Summary::done(detail))
+    pass.finish(running, key, Summary::done(detail));
+    Ok(())
 }
 
 /// What happened, and whether one of the hooks had no action pending.

@@ -22,15 +22,18 @@ pub async fn run(pass: &mut Pass<'_>, provider: Provider) -> Result<(), Halt> {
     }
     let running = pass.begin(Phase::SeedRng);
     if provider != Provider::Aws {
-        return pass.finish(running, key, Summary::skipped("only on AWS"));
+        pass.finish(running, key, Summary::skipped("only on AWS"));
+        return Ok(());
     }
     pass.node.board.waiting_for("KMS");
     let seeded = running.traced(seed(pass.node.aws(), (!required).then_some(PATIENCE))).await;
-    match seeded.map_err(|problem| Problem { code: Code::KmsUnavailable, ..problem }) {
-        Ok(()) => pass.finish(running, key, Summary::done(format!("{BYTES} bytes from KMS"))),
-        Err(problem) if required => Err(pass.fail(running, [Finding::error(problem)])),
-        Err(problem) => pass.finish(running, key, Summary::done("went on without KMS").warning([problem])),
-    }
+    let summary = match seeded.map_err(|problem| Problem { code: Code::KmsUnavailable, ..problem }) {
+        Ok(()) => Summary::done(format!("{BYTES} bytes from KMS")),
+        Err(problem) if required => return Err(pass.fail(running, [Finding::error(problem)])),
+        Err(problem) => Summary::done("went on without KMS").warning([problem]),
+    };
+    pass.finish(running, key, summary);
+    Ok(())
 }
 
 async fn seed(aws: &Aws, patience: Option<Duration>) -> Result<()> {

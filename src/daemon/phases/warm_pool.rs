@@ -16,7 +16,8 @@ pub async fn run(pass: &mut Pass<'_>, config: &Config) -> Result<(), Halt> {
     let running = pass.begin(Phase::DetectWarmPool);
     if !pass.or_halt(config.can_be_warm())? {
         pass.node.phases.lifecycle = None;
-        return pass.finish(running, pass.key(&()), Summary::skipped("this node has no warm pool"));
+        pass.finish(running, pass.key(&()), Summary::skipped("this node has no warm pool"));
+        return Ok(());
     }
     pass.node.board.waiting_for("the metadata service");
     let seen_before = pass.node.phases.finished.contains_key(&Phase::DetectWarmPool);
@@ -32,5 +33,6 @@ pub async fn run(pass: &mut Pass<'_>, config: &Config) -> Result<(), Halt> {
     pass.node.phases.lifecycle.clone_from(&state);
     pass.node.inputs.send_modify(|inputs| inputs.lifecycle = Some(state.clone()));
     let detail = state.as_ref().map_or_else(|| "not in an Auto Scaling group".to_owned(), ToString::to_string);
-    pass.finish(running, pass.key(&[state]), Summary::done(detail).warning(warning))
+    pass.finish(running, pass.key(&[state]), Summary::done(detail).warning(warning));
+    Ok(())
 }
