@@ -21,7 +21,9 @@ INSTANCE_TYPE = "m5.large"
 GROUP_TAG = "kops.k8s.io/instancegroup"
 NODE_ACTIONS = [
     "autoscaling:CompleteLifecycleAction",
+    "autoscaling:DescribeAutoScalingInstances",
     "autoscaling:DescribeLifecycleHooks",
+    "ec2:DescribeInstances",
     "ec2:DescribeInstanceTypes",
     "kms:GenerateRandom",
     "s3:Get*",

@@ -30,8 +30,11 @@ class Imds(StandIn):
             return Reply(401)
         if request.method != "GET":
             return Reply(405)
-        value = (self._tree() | self.extra).get(request.path.removeprefix("/latest/").rstrip("/"))
+        value = self.value(request.path.removeprefix("/latest/").rstrip("/"))
         return Reply(404, "Not Found") if value is None else Reply(200, value, {"Content-Type": "text/plain"})
+
+    def value(self, path: str) -> str | bytes | None:
+        return (self._tree() | self.extra).get(path)
 
     def _issue_token(self, request: Request) -> Reply:
         ttl = request.headers.get(TTL_HEADER, "")
