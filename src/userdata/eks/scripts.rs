@@ -71,6 +71,11 @@ fn put(path: &str, mode: &str, text: &str) -> String {
     format!("put {path} {mode} {}", quoted(text))
 }
 
+/// In ASCII, since cloud-init damages or drops a part that has anything else.
 fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    let piece = |bytes: &[u8]| match bytes.is_ascii() {
+        true => String::from_utf8_lossy(bytes).replace('\'', r"'\''"),
+        false => format!(r#"'"$(printf '{}')"'"#, bytes.iter().map(|byte| format!(r"\{byte:o}")).collect::<String>()),
+    };
+    format!("'{}'", text.as_bytes().chunk_by(|a, b| a.is_ascii() == b.is_ascii()).map(piece).collect::<String>())
 }
