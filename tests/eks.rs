@@ -167,9 +167,15 @@ fn a_stock_image_gets_the_units_and_settings_that_it_lacks() {
     facts["eks"]["preparedImage"] = true.into();
     facts["files"] = json!({"/etc/eks/image-credential-provider/ecr-credential-provider": ""});
     let prepared = plan(&text, &facts);
-    for only_stock in
-        ["/etc/systemd/system/runtime.slice", "networkd.conf.d", "vm.overcommit_memory", "mdadm", "private ECR"]
-    {
+    for only_stock in [
+        "/etc/systemd/system/runtime.slice",
+        "networkd.conf.d",
+        "10-kubeadm.conf",
+        "BinaryName = \"runc\"",
+        "vm.overcommit_memory",
+        "mdadm",
+        "private ECR",
+    ] {
         assert!(stock.contains(only_stock) && !prepared.contains(only_stock), "{only_stock}\n{stock}");
     }
 }
@@ -191,8 +197,35 @@ fn what_would_break_the_node_is_warned_of() {
 }
 
 #[test]
-fn a_plan_does_not_show_the_environment() {
-    let text = config("  instance: {environment: {default: {HTTPS_PROXY: 'http://me:hunter2@proxy.test'}}}\n");
+fn the_pause_image_of_eks_is_used_on_a_stock_image_only_with_its_archive() {
+    let mut facts = stock_machine();
+    let without = plan(&config(""), &facts);
+    facts["files"] = json!({"/etc/eks/pause.tar": ""});
+    let with = plan(&config(""), &facts);
+    for sign in ["localhost/kubernetes/pause", "import-pause-image"] {
+        assert!(with.contains(sign) && !without.contains(sign), "{sign}");
+    }
+}
+
+#[test]
+fn another_minor_version_of_the_images_own_kubelet_is_disruptive() {
+    let planned = |version: &str| {
+        let mut facts = stock_machine();
+        facts["eks"]["versions"]["kubelet"]["output"] = version.into();
+        let input = Input::given("input", config("").as_bytes()).unwrap();
+        let snapshot = eks::Snapshot::offline(input, serde_json::from_value(facts).unwrap()).unwrap();
+        snapshot.plan(false, &Default::default()).unwrap()
+    };
+    let is_held = |to| nodeupd::plan::compare(&planned("v1.35.1"), &planned(to)).iter().any(|it| it.disruptive);
+    assert!(is_held("v1.36.0") && !is_held("v1.35.2"));
+}
+
+#[test]
+fn a_plan_shows_no_login() {
+    let text = config(concat!(
+        "  instance: {environment: {default: {HTTPS_PROXY: 'http://me:hunter2@proxy.test'}}}\n",
+        "  containerd: {config: 'mirror = \"https://me:hunter2@mirror.test\"'}\n",
+    ));
     let output = plan(&text, &stock_machine());
     assert!(output.contains("system.conf.d/environment.conf") && !output.contains("hunter2"), "{output}");
 }

@@ -123,10 +123,12 @@ pub(super) fn with_local(saved: Facts, spec: &Spec) -> Result<Facts> {
     Ok(Facts { eks, hardware: Some(Hardware::read("/".as_ref())?), ..facts })
 }
 
+/// A machine that was once set up as a stock one stays so, whatever unit the settings have given it since.
 fn is_prepared_image() -> bool {
     let unit = |folder| fs::read_to_string(format!("{folder}/systemd/system/kubelet.service")).ok();
     let unit = ["/etc", "/usr/lib"].into_iter().find_map(unit);
     unit.is_some_and(|text| text.contains(planner::ARGUMENTS) && !text.starts_with(HEADER))
+        && !Path::new(planner::SYSCTL_FILE).exists()
 }
 
 /// The package's file if there is one, so that the plan does not depend on the name that nodeupd was started by.

@@ -32,9 +32,10 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<String> {
     let socket = socket.unwrap_or(containerd::SOCKET).to_owned();
     let mut table = parse(&defaults(cx, layout).render()?)?;
     merge_toml(&mut table, given);
-    let mut file = File::new(containerd::CONFIG, Format::Toml, containerd::render(&table)?);
-    file.secret =
-        ["auth", "password", "token"].iter().any(|word| cx.spec.containerd.config.to_lowercase().contains(word));
+    let secret = may_hold_login(&cx.spec.containerd.config);
+    // On EKS's own images the file keeps the mode that nodeadm gives it.
+    let mode = if secret && cx.is_stock() { 0o600 } else { 0o644 };
+    let file = File { secret, mode, ..File::new(containerd::CONFIG, Format::Toml, containerd::render(&table)?) };
     plan.add(file).restarts(CONTAINERD);
 
     let mut spec = runtime_spec::base();
@@ -48,6 +49,11 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<String> {
         plan.warn(Problem::new(Code::ConfigUnsupported, cause));
     }
     Ok(socket)
+}
+
+fn may_hold_login(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["@", "auth", "header", "password", "secret", "token"].iter().any(|sign| text.contains(sign))
 }
 
 /// The user's keys decide, so that they land beside the defaults. containerd 2 converts the old layout as it reads it.
@@ -80,8 +86,9 @@ fn defaults(cx: &Context, layout: Layout) -> Config {
     config.set(&["state"], "/run/containerd");
     config.set(&["grpc", "address"], containerd::SOCKET);
 
-    let (handler, program) =
-        if cx.has(NVIDIA_RUNTIME) { ("nvidia", NVIDIA_RUNTIME) } else { ("runc", "/usr/sbin/runc") };
+    // Given a bare name, containerd looks in its PATH.
+    let runc = if cx.is_stock() && cx.programs.runc.is_none() { "runc" } else { "/usr/sbin/runc" };
+    let (handler, program) = if cx.has(NVIDIA_RUNTIME) { ("nvidia", NVIDIA_RUNTIME) } else { ("runc", runc) };
     config.set_runtime(&["containerd", "default_runtime_name"], handler);
     config.set_handler(handler, &["runtime_type"], "io.containerd.runc.v2");
     config.set_handler(handler, &["base_runtime_spec"], RUNTIME_SPEC);
@@ -108,8 +115,8 @@ fn defaults(cx: &Context, layout: Layout) -> Config {
 }
 
 /// EKS's own name cannot be pulled from anywhere, so a machine that has no such image keeps containerd's default.
-fn pause_image<'a>(cx: &Context<'a>) -> Option<&'a str> {
-    let may_have_it = !cx.is_stock() || cx.has(PAUSE_ARCHIVE) || !cx.programs.image_archives.is_empty();
+pub fn pause_image<'a>(cx: &Context<'a>) -> Option<&'a str> {
+    let may_have_it = !cx.is_stock() || cx.has(PAUSE_ARCHIVE);
     cx.programs.pause_image.as_deref().or(may_have_it.then_some(PAUSE_IMAGE))
 }
 

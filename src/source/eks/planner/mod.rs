@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 pub use containerd::PAUSE_IMAGE;
 pub use kubelet::ARGUMENTS;
 use serde_json::Value;
+pub use stock::SYSCTL_FILE;
 
 use super::config::Config;
 use super::spec::{FAST_IMAGE_PULL, Spec};

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::containerd::{PAUSE_ARCHIVE, SOCI};
-use super::{Context, OWN_PROGRAM, stock};
+use super::containerd::{PAUSE_ARCHIVE, PAUSE_IMAGE, SOCI, pause_image};
+use super::{Context, OWN_PROGRAM, series, stock};
 use crate::node::programs::{self, UNITS};
 use crate::node::unit::{self, UnitFile};
-use crate::node::{CONTAINERD, KUBELET, health};
+use crate::node::{CONTAINERD, KUBELET, guards, health};
 use crate::plan::{Activity, Builder, Command, Enablement, File, Format, Id, Kind, Resource, Spec, Unit};
 use crate::problem::Result;
 use crate::source::eks::spec::MOUNTS;
@@ -21,14 +21,22 @@ pub fn plan(cx: &Context, plan: &mut Builder, socket: &str) -> Result<()> {
 
     let containerd = plan.add(Unit::running(CONTAINERD)).id();
     plan.check(health::containerd(socket));
-    if cx.uses_soci() && cx.has(PAUSE_ARCHIVE) {
-        let import = "ctr --namespace k8s.io images import --snapshotter soci --discard-unpacked-layers=false --local";
-        let import = each_boot("import-pause-image", import.split(' ').chain([PAUSE_ARCHIVE]));
+    // EKS's own images have it already, though only in the default snapshotter.
+    if cx.has(PAUSE_ARCHIVE) && (cx.uses_soci() || (cx.is_stock() && pause_image(cx) == Some(PAUSE_IMAGE))) {
+        let options = if cx.uses_soci() { "--snapshotter soci --discard-unpacked-layers=false --local" } else { "" };
+        let import = format!("ctr --namespace k8s.io images import {options} {PAUSE_ARCHIVE}");
+        let import = each_boot("import-pause-image", import.split_whitespace());
         plan.add(import).needs(containerd).only_before(KUBELET);
     }
     cx.programs.install(plan, stock::KUBELET_PROGRAM)?;
     programs::run_kubelet(plan, cx.warming);
     follow_health_port(cx, plan);
+    // A configured program has its own guard, which then has the image's version to be compared with.
+    for (name, configured) in [("containerd", &cx.programs.containerd), ("kubelet", &cx.programs.kubelet)] {
+        if let (None, Some(unit)) = (configured, plan.get_mut(&Id::new(Kind::Unit, format!("{name}.service")))) {
+            guards::program(unit, name, Some(series(cx.facts, name, None)?));
+        }
+    }
 
     // An image made for EKS starts both itself, after its user data.
     for name in [CONTAINERD, KUBELET].into_iter().filter(|_| !cx.is_stock()) {

@@ -11,6 +11,7 @@ use crate::problem::Result;
 pub const KUBELET_PROGRAM: &str = "/usr/bin/kubelet";
 /// systemd-resolved's list of real servers. Its stub on the loopback address is of no use to a pod.
 pub const UPLINK_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
+pub const SYSCTL_FILE: &str = "/etc/sysctl.d/99-nodeupd-eks.conf";
 const SLICE: &str = "runtime.slice";
 
 const SYSCTLS: &str = "\
@@ -35,7 +36,7 @@ vm.max_map_count = 524288
 
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     kernel::modules(plan, &["br_netfilter", "overlay"]);
-    kernel::sysctls(plan, "/etc/sysctl.d/99-nodeupd-eks.conf", format!("{HEADER}{SYSCTLS}"));
+    kernel::sysctls(plan, SYSCTL_FILE, format!("{HEADER}{SYSCTLS}"));
     let mut add = |path: &str, file: UnitFile, restarts: Option<&str>| {
         let file = File::new(path, Format::Unit, format!("{HEADER}{}", file.render()?));
         plan.add(file).extra().restarts.extend(restarts.map(Into::into));
@@ -47,6 +48,8 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     let service = programs::kubelet_unit(kubelet::ENVIRONMENT, &format!("{program} ${}", kubelet::ARGUMENTS))
         .section("Service", [("Slice", SLICE), ("ExecStartPre", "-/sbin/iptables --wait 5 --policy FORWARD ACCEPT")]);
     add(&format!("{UNITS}/{KUBELET}"), service, Some(KUBELET))?;
+    // This hides the drop-in of kubeadm's package, which would replace the command line.
+    add(&format!("{UNITS}/{KUBELET}.d/10-kubeadm.conf"), UnitFile::default(), Some(KUBELET))?;
     add(
         &format!("{UNITS}/{SLICE}"),
         UnitFile::described("kubelet and containerd").set("Unit", "Before", "slices.target"),
