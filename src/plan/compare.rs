@@ -49,15 +49,21 @@ pub fn compare(old: &Plan, new: &Plan) -> Vec<Concern> {
     concerns
 }
 
-/// Guards are matched by name, since a value may move to another file. One that only one plan has tells nothing.
+/// Guards are matched by name, since a value may move to another file.
 fn changed_guards(old: &Plan, new: &Plan) -> Vec<Concern> {
-    let before: BTreeMap<_, _> = old.resources().iter().flat_map(|resource| &resource.guards).collect();
-    let concern = |id: &Id, name: &String, Guard { value, reason, one_way }: &Guard| {
-        let old = &before.get(name).filter(|old| old.value != *value)?.value;
-        Some(Concern::disruptive(id, format!("{name} goes from {old:?} to {value:?}: {reason}"), *one_way))
+    let (old, new) = (guards(old), guards(new));
+    let concern = |name: &str| {
+        let (id, guard) = new.get(name).or(old.get(name))?;
+        let [from, to] = [&old, &new].map(|side| side.get(name).map(|(_, it)| &it.value).or(guard.otherwise.as_ref()));
+        let (from, to) = from.zip(to).filter(|(from, to)| from != to)?;
+        Some(Concern::disruptive(id, format!("{name} goes from {from:?} to {to:?}: {}", guard.reason), guard.one_way))
     };
-    let guards = new.resources().iter().flat_map(|it| it.guards.iter().map(move |(name, guard)| (it, name, guard)));
-    guards.filter_map(|(resource, name, guard)| concern(&resource.id, name, guard)).collect()
+    old.keys().chain(new.keys()).copied().collect::<BTreeSet<_>>().into_iter().filter_map(concern).collect()
+}
+
+fn guards(plan: &Plan) -> BTreeMap<&str, (&Id, &Guard)> {
+    let resources = plan.resources().iter();
+    resources.flat_map(|it| it.guards.iter().map(|(name, guard)| (name.as_str(), (&it.id, guard)))).collect()
 }
 
 /// Whether these changes have it written or run again, although it is the same.

@@ -14,11 +14,18 @@ pub struct Guard {
     pub reason: String,
     /// Whether going back to the old value is unsafe.
     pub one_way: bool,
+    /// The value in a plan that lacks this guard. If there is none, such a plan tells nothing.
+    pub otherwise: Option<String>,
 }
 
 impl Guard {
     pub fn new(value: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { value: value.into(), reason: reason.into(), one_way: false }
+        Self { value: value.into(), reason: reason.into(), one_way: false, otherwise: None }
+    }
+
+    #[must_use]
+    pub fn otherwise(self, value: &str) -> Self {
+        Self { otherwise: Some(value.to_owned()), ..self }
     }
 
     #[must_use]

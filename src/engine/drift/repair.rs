@@ -34,7 +34,8 @@ pub(super) fn is_guarded(spec: &Spec) -> bool {
 }
 
 impl Repair {
-    /// The part of a plan that a repair may act on. It runs no command or hook, and restarts no container.
+    /// The part of a plan that a repair may act on. It runs no command or hook, and restarts a container only for a
+    /// new certificate.
     pub(in crate::engine) fn narrow(&self, resources: Vec<Resource>) -> Vec<Resource> {
         let runs_once = |resource: &Resource| match &resource.spec {
             Spec::Unit(unit) if unit.activity == Activity::Once => Some(unit.name.clone()),
@@ -55,7 +56,9 @@ impl Repair {
             }
             let disturbs_pods = resource.disruption.is_some();
             resource.restarts.retain(|unit| !disturbs_pods && !hooks.contains(unit));
-            resource.read_by.clear();
+            if resource.id.kind != Kind::Certificate {
+                resource.read_by.clear();
+            }
             Some(resource)
         };
         resources.into_iter().filter_map(narrow).collect()

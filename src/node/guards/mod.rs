@@ -31,7 +31,8 @@ pub fn program(resource: &mut Resource, name: &str, version: Option<Version>) {
         _ => &resource.id,
     };
     let value = version.map_or_else(|| asset.name.clone(), |Version(major, minor)| format!("{major}.{minor}"));
-    resource.guard(format!("{name}'s version"), Guard::new(value, "all but a patch release needs a drained node"));
+    let guard = Guard::new(value, "all but a patch release needs a drained node").otherwise("the image's");
+    resource.guard(format!("{name}'s version"), guard);
 }
 
 /// A planned file whose contents are known.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::{edit, set_guard, text};
-use crate::plan::{Builder, Container, File, Format, Guard, Id, Resource, Spec};
+use crate::plan::{Builder, Container, File, Format, Guard, Id, Kind, Resource, Spec};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -120,8 +120,17 @@ pub fn daemon_set_reads(plan: &mut Builder, name: &str, path: &str) {
 }
 
 fn reads(plan: &mut Builder, container: &Container, is_read: impl Fn(&Resource, &File) -> bool) {
-    let files = plan.iter().filter(|resource| matches!(&resource.spec, Spec::File(file) if is_read(resource, file)));
-    let files = files.map(Resource::id).collect();
+    let (mut files, mut certificates) = (Vec::new(), Vec::new());
+    for resource in plan.iter() {
+        if let Spec::File(file) = &resource.spec
+            && is_read(resource, file)
+        {
+            files.push(resource.id());
+            certificates.extend(file.content.sources().into_iter().filter(|id| id.kind == Kind::Certificate));
+        }
+    }
+    // So that the restart is owed from the moment that a new one is stored, whatever then writes its files.
+    edit(plan, certificates, |resource| _ = resource.read_by.insert(container.clone()));
     edit(plan, files, |resource| {
         resource.disruption.get_or_insert_with(|| format!("{} restarts to read it", container.pod));
         resource.read_by.insert(container.clone());

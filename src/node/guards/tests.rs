@@ -136,6 +136,16 @@ fn packages_and_commands_are_irreversible_when_they_are_due() {
 }
 
 #[test]
+fn a_program_that_replaces_the_images_is_held_both_ways() {
+    let mut installed = builder(&[]);
+    program(installed.add(File::new("/usr/bin/kubelet", Format::Exact, "")), "kubelet", Some(Version(1, 34)));
+    let (installed, image) = (installed.finish().unwrap(), plan(&[]));
+    for found in [compare(&image, &installed), compare(&installed, &image)] {
+        assert!(matches!(&found[..], [it] if it.disruptive && it.reason.contains("the image's")), "{found:?}");
+    }
+}
+
+#[test]
 fn marking_again_after_an_overlay_equals_marking_once() {
     let overlaid = [(DROP_IN, "cpuManagerPolicy: static")];
     let mut twice = builder(&[]);
