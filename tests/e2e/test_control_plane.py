@@ -4,6 +4,7 @@ import json
 import socket
 import ssl
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -129,3 +130,15 @@ def test_second_apply_reissues_and_restarts_nothing(cluster):
     plane.wait_for_state("ready")
     assert differences(files, disk(plane, ignore=("/mnt", "/root/.kube/cache"))) == []
     assert activity() == before
+
+
+def test_renewed_certificate_restarts_only_the_pod_that_reads_it(cluster):
+    plane, before = cluster.plane, static_pods(cluster)
+    kubeconfig, units = plane.node.read("/var/lib/kube-scheduler/kubeconfig"), runs(plane)
+    plane.age_certificate("kube-scheduler", timedelta(days=60))
+    plane.node.run("systemctl restart nodeupd")
+    wait_for("a new scheduler", lambda: containers(cluster, "kube-scheduler") not in (None, before["kube-scheduler"]))
+    plane.wait_for_state("ready")
+    assert plane.node.read("/var/lib/kube-scheduler/kubeconfig") != kubeconfig
+    assert differences(before, static_pods(cluster)) == ["kube-scheduler"]
+    assert runs(plane) == units

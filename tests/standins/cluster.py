@@ -96,6 +96,11 @@ class Cluster:
     def pod(self, name: str) -> Any:
         return self.api("GET", f"{PODS}/{name}")
 
+    def container(self, pod: str) -> tuple[str, int]:
+        """The ID of the pod's one container, and how often it has restarted."""
+        (status,) = self.pod(pod)["status"]["containerStatuses"]
+        return status["containerID"].removeprefix("containerd://"), status["restartCount"]
+
     def run_pod(self, node_name: str, script: str) -> str:
         """Like `start_pod`, but return the first that the pod prints, as the API server gets it from kubelet."""
         self._publish_address(node_name)

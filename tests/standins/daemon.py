@@ -45,6 +45,9 @@ class Daemon:
         self.node.run("systemctl reload nodeupd")
         return self.wait_for_status("a new pass", lambda now: now["passes"] > before and now["state"] != "working")
 
+    def history(self) -> dict[str, Any]:
+        return dict(json.loads(self.node.run("nodeupd history --output json")))
+
     def journal(self, *matches: str) -> list[dict[str, Any]]:
         """The daemon's journal entries, such as those that match `NODEUPD_PHASE=apply`."""
         query = f"journalctl --sync; journalctl --all --output json _SYSTEMD_UNIT=nodeupd.service {' '.join(matches)}"

@@ -64,6 +64,16 @@ class Authority:
             draft = draft.add_extension(x509.SubjectAlternativeName(map(_alternative_name, serves)), False)
         return draft.sign(self.key, hashes.SHA256()).public_bytes(PEM).decode()
 
+    def copy(self, certificate: str, lifetime: timedelta) -> str:
+        """The same certificate with another expiry."""
+        old = x509.load_pem_x509_certificate(certificate.encode())
+        key = old.public_key()
+        assert isinstance(key, PublicKey)
+        draft = _draft(old.subject, self.certificate.subject, key, lifetime)
+        for extension in old.extensions:
+            draft = draft.add_extension(extension.value, extension.critical)
+        return draft.sign(self.key, hashes.SHA256()).public_bytes(PEM).decode()
+
     def server_context(self, *names: str) -> ssl.SSLContext:
         return self._identify(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), "CN=stand-in", names)
 

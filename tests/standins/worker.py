@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import timedelta
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from . import kops
@@ -123,6 +124,13 @@ class Worker(Daemon):
     def configure(self, toml: str) -> None:
         """Write nodeupd's own settings."""
         self.node.write("/etc/nodeupd/config.toml", toml)
+
+    def age_certificate(self, name: str, lifetime: timedelta) -> None:
+        """Stand in for the passing of time: the certificate that nodeupd keeps now has only this long to live."""
+        path = f"/var/lib/nodeupd/engine/certificates/{name}.json"
+        stored = json.loads(self.node.read(path))
+        stored["credential"]["certificate"] = self.cluster.authority.copy(stored["credential"]["certificate"], lifetime)
+        self.node.write(path, json.dumps(stored), "600")
 
     def install_deb(self) -> None:
         self.node.run("dpkg -i /opt/dist/*.deb")

@@ -1,0 +1,95 @@
+"""Static pods and certificates on a running worker. These tests share one node."""
+
+import json
+import ssl
+from datetime import timedelta
+
+import pytest
+
+from observe import codes, join, runs
+from standins import wait_for
+
+KUBECONFIG = "/var/lib/kube-proxy/kubeconfig"
+SERVING = "/srv/kubernetes/kubelet-server.crt"
+STARTS = "/var/log/reader/starts"
+# As kube-proxy does, it reads its kubeconfig once.
+READER = "sha256sum </config/kubeconfig >>/log/starts; trap exit TERM; sleep inf & wait"
+
+
+def set_static_pod(worker, script):
+    paths = {"config": "/var/lib/kube-proxy", "log": "/var/log/reader"}
+    container = {
+        "name": "reader",
+        "image": "testbed.invalid/busybox:1",
+        "command": ["sh", "-c", script],
+        "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in paths],
+    }
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in paths.items()]
+    spec = {"containers": [container], "volumes": volumes, "hostNetwork": True}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "reader"}, "spec": spec}
+    path = "/etc/kubernetes/manifests/reader.yaml"
+    worker.config["FileAssets"] = [{"name": "reader", "path": path, "content": json.dumps(pod)}]
+
+
+def starts(worker):
+    return worker.node.attempt(f"cat {STARTS}").stdout.splitlines()
+
+
+def served(worker):
+    return ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate((worker.node.address, 10250)))
+
+
+@pytest.fixture(scope="module")
+def worker(cluster):
+    with cluster.worker("pods") as worker:
+        worker.configure("[daemon]\npoll_seconds = 1\n")
+        worker.use_store("file")
+        set_static_pod(worker, READER)
+        try:
+            join(worker)
+            wait_for("the static pod to start", lambda: starts(worker))
+        except TimeoutError:
+            print(worker.diagnosis())
+            raise
+        yield worker
+
+
+def test_certificate_that_cannot_be_renewed_is_reported_early(worker):
+    listed = {entry["name"]: entry for entry in worker.status()["certificates"]}
+    assert {"kubelet", "kubelet-server", "kube-proxy", "/srv/kubernetes/ca.crt"} <= listed.keys()
+    assert "certificate-expiring" not in codes(worker.status())
+
+    # Certificates are backdated by 48 hours, so this one is in the last fifth of its life.
+    worker.age_certificate("kubelet-server", timedelta(hours=6))
+    warning = worker.wait_for_problem("certificate-expiring")
+    assert "kubelet-server" in warning["message"]
+    assert "Replace the instance" in warning["hint"]
+    assert worker.wait_for_state("ready")["certificates"][0]["name"] == "kubelet-server"
+    assert worker.controller.requests[-1].status == 409
+    assert len(starts(worker)) == 1
+
+
+def test_renewed_certificates_reach_kubelet_and_a_static_pod(worker):
+    old, before, containerd = served(worker), starts(worker), runs(worker, "containerd")
+    worker.controller.is_ready = lambda _: False
+    worker.node.run("systemctl stop nodeupd")
+    for name in ("kubelet-server", "kube-proxy"):
+        worker.age_certificate(name, timedelta(hours=5))
+    worker.node.run("systemctl start nodeupd")
+    worker.wait_for_status("the renewal", lambda now: (now["state"], codes(now)) == ("ready", []))
+    assert old != served(worker) == ssl.PEM_cert_to_DER_cert(worker.node.read(SERVING))
+    assert starts(worker) == [*before, worker.node.run(f"sha256sum <{KUBECONFIG}").strip()]
+    assert starts(worker)[-1] not in before
+    assert runs(worker, "containerd") == containerd
+
+
+def test_static_pod_that_does_not_come_back_is_rolled_back(worker):
+    before = starts(worker)
+    set_static_pod(worker, "exit 1")
+    worker.publish()
+    assert "static pod" in worker.wait_for_problem("change-held")["message"]
+    assert starts(worker) == before
+
+    assert not worker.node.succeeds("nodeupd apply --allow-disruption")
+    assert "reader" in worker.wait_for_problem("rolled-back")["message"]
+    assert starts(worker) == [*before, before[-1]]
