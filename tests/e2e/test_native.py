@@ -151,6 +151,7 @@ def test_a_new_hook_runs_alone_and_kubelet_follows_a_new_address(machine, cluste
     assert machine.node.read("/run/hooks") == WHILE_WARM + "late active\nnew\n"
     assert runs(machine) == before
 
+    assert machine.node.exists("/var/lib/kubelet/pki/trusted-cas")
     # Its certificate is enough for that, without a valid token.
     certificate = machine.node.run("readlink /var/lib/kubelet/pki/kubelet-client-current.pem")
     server = f"https://api.internal.{cluster.name}"

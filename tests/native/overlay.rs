@@ -109,6 +109,14 @@ fn a_file_that_replaces_a_secret_stays_secret_and_restarts_the_same() {
 }
 
 #[test]
+fn only_root_can_read_a_secret_file_or_a_login_in_a_url() {
+    let toml =
+        "file = [{ path = '/a', content = '', secret = true }]\ncontainerd.config.a = ['https://me:pw@m.invalid']";
+    let plan = over(base("", &[(CONTAINERD, "version = 2")]), toml);
+    assert_eq!(["/a", CONTAINERD].map(|path| (file(&plan, path).mode, file(&plan, path).secret)), [(0o600, true); 2]);
+}
+
+#[test]
 fn images_are_pulled_under_the_names_that_kubelet_uses() {
     let plan = over(Plan::default(), "images.pull = ['a', 'b/c:1', 'host:5000/d', 'docker.io/e@sha256:0']");
     let names: Vec<_> = plan.resources().iter().map(|resource| resource.id.name.as_str()).collect();

@@ -2,11 +2,13 @@
 //!
 //! The paths are those of an AKS node.
 
+mod credentials;
 mod token;
 
 use serde_json::{Map, Value, json};
 pub use token::Token;
 
+use super::admission::CERT_DIR;
 use super::containerd::{self, Config, Layout};
 use super::programs::{self, CNI_PLUGINS, Programs, UNITS};
 use super::version::Version;
@@ -120,12 +122,16 @@ impl Join<'_> {
     }
 
     fn service(&self) -> Result<String> {
-        // kubelet would stay with the server in the kubeconfig that it wrote. Its certificate is kept elsewhere.
-        let script = r#"grep -qsxF -- "$1" "$2" || rm -f "$2""#;
-        let line = format!("    server: {}", self.server);
-        let follow_server = unit::command(["/bin/sh", "-c", script, "sh", &line, KUBECONFIG])?;
+        let folder = self.flags.iter().rev().find_map(|flag| flag.strip_prefix("--cert-dir=")).unwrap_or(CERT_DIR);
+        let before = [
+            credentials::follow_server(&self.server, KUBECONFIG),
+            credentials::follow_ca(&self.ca, folder, KUBECONFIG),
+        ];
+        // A full disk must not keep kubelet from starting.
+        let before = before.map(|words| unit::command(words).map(|line| ("ExecStartPre", format!("-{line}"))));
+        let before = before.into_iter().collect::<Result<Vec<_>>>()?;
         let start = format!("{} --node-labels=${{KUBELET_NODE_LABELS}} $KUBELET_FLAGS", unit::command([self.program])?);
-        programs::kubelet_unit(FLAGS, &start).set("Service", "ExecStartPre", follow_server).render()
+        programs::kubelet_unit(FLAGS, &start).section("Service", before).render()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::settings::Document;
 
 pub fn plan(cx: &Context, ca_from_file: Option<&str>) -> Result<Builder> {
     let cluster = &cx.document.cluster;
-    let Expected { server, ca, token, node_name, .. } = admission(cx.document, cx.facts, ca_from_file)?;
+    let Expected { server, ca, token, node_name, cert_dir, .. } = admission(cx.document, cx.facts, ca_from_file)?;
     let config = json!({
         "authentication": {
             "anonymous": {"enabled": false},
@@ -39,7 +39,7 @@ pub fn plan(cx: &Context, ca_from_file: Option<&str>) -> Result<Builder> {
         server: server.as_str().trim_end_matches('/').to_owned(),
         ca,
         token: token.expose().parse()?,
-        flags: vec![format!("--hostname-override={node_name}")],
+        flags: vec![format!("--hostname-override={node_name}"), format!("--cert-dir={}", cert_dir.display())],
         labels: String::new(),
         config: Some(config),
         program: if cx.programs.kubelet.is_some() { "/usr/local/bin/kubelet" } else { "kubelet" },

@@ -47,7 +47,8 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
 
 fn holds_login(text: &str) -> bool {
     let text = text.to_lowercase();
-    ["auth", "header", "password", "secret", "token"].iter().any(|word| text.contains(word))
+    let in_url = text.split_whitespace().any(|word| word.contains("://") && word.contains(['@', '?']));
+    in_url || ["auth", "header", "password", "secret", "token"].iter().any(|word| text.contains(word))
 }
 
 fn hidden_if(secret: bool, file: File) -> File {

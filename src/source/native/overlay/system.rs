@@ -21,7 +21,8 @@ pub fn files(cx: &Context, plan: &mut Builder) -> Result<()> {
         let earlier = file_at(plan, path);
         let format = earlier.map_or(Format::Exact, |earlier| earlier.format);
         // What replaces a key must not be easier to read than the key was.
-        let mode = given.mode.as_ref().map(|mode| *mode.0).or(earlier.map(|earlier| earlier.mode)).unwrap_or(0o644);
+        let usual = earlier.map_or(0o644, |earlier| earlier.mode) & if given.secret { 0o700 } else { 0o7777 };
+        let mode = given.mode.as_ref().map_or(usual, |mode| *mode.0);
         let secret = given.secret || mode & 0o004 == 0 || earlier.is_some_and(|earlier| earlier.secret);
         let [user, group] = [&given.owner, &given.group].map(|name| name.as_ref().map(|name| name.as_str().to_owned()));
         let file = File { secret, ..File::new(path, format, content).mode(mode).owner(Owner { user, group }) };
