@@ -177,7 +177,8 @@ fn claim(pass: &Pass, resource: &Resource, edits: &[Edit]) -> Result<Vec<PathBuf
                 Claim::new(&resource.id, absent)
             }
         };
-        if claim.before == Before::Same && matches!(edit.what, What::Access | What::Directory) {
+        let is_in_place = exists && matches!(edit.what, What::Access | What::Directory);
+        if is_in_place && matches!(claim.before, Before::Same | Before::NoFolder) {
             claim.attributes = claim.attributes.or(fs::metadata(path).ok().map(|found| Attributes::of(&found)));
         } else if claim.before == Before::Same {
             originals.push(save_original(pass, path)?);

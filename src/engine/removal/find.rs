@@ -57,6 +57,7 @@ pub fn find(pass: &Pass, survey: &Survey) -> Result<Leftovers> {
 impl Leftovers {
     pub fn is_empty(&self) -> bool {
         self.released.is_empty()
+            && self.attributes.is_empty()
             && self.folders.is_empty()
             && self.units.is_empty()
             && self.hosts.is_empty()
@@ -86,7 +87,9 @@ impl Leftovers {
             };
             match claim.before {
                 _ if unclear.iter().any(is_unclear) => {}
-                Before::NoFolder if holding.contains(path.as_path()) => {}
+                Before::NoFolder if holding.contains(path.as_path()) => {
+                    self.attributes.extend(claim.attributes.map(|attributes| (path.clone(), attributes)));
+                }
                 Before::NoFolder => _ = self.folders.insert(path.clone()),
                 _ => self.release(pass, path, claim)?,
             }
@@ -130,7 +133,7 @@ impl Leftovers {
             self.tell(id, detail, owned.effects.get(id));
         }
         let claims = self.attributes.keys().filter_map(|path| owned.paths.get(path));
-        for claim in claims.filter(|claim| claim.before == Before::Same).collect::<Vec<_>>() {
+        for claim in claims.filter(|claim| claim.before != Before::Saved).collect::<Vec<_>>() {
             self.tell(&claim.by, format!("mode and owner go {RESTORED}"), None);
         }
     }

@@ -113,6 +113,9 @@ fn forget(pass: &Pass, leftovers: &Leftovers) {
         ledger.files.remove(path);
         ledger.boot.unsynced.remove(path);
     }
+    for path in leftovers.attributes.keys() {
+        ledger.owned.paths.entry(path.clone()).and_modify(|claim| claim.attributes = None);
+    }
     for (id, gone) in &leftovers.hosts {
         ledger
             .owned
