@@ -1,6 +1,6 @@
 //! Compares the members of an archive with what is installed of them. Everything here blocks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -31,10 +31,11 @@ pub fn observe(pass: &Pass, id: &Id, unpack: &Unpack) -> Result<Option<Finding>>
     let checksum = pass.assets.get(&unpack.asset)?.checksum.to_string();
     let is_current = |recorded: &Unpacked| recorded.fingerprint == fingerprint(&(unpack, &checksum));
     let is_intact = |(path, mode): (&PathBuf, &Option<u32>)| is_intact(pass, path, mode.filter(|_| !unpack.shared));
-    let recorded = recorded.filter(is_current);
+    let (recorded, named) = (recorded.filter(is_current), named_paths(pass));
     if let Some(recorded) = &recorded
         && recorded.paths.iter().all(is_intact)
-        && recorded.overridden.iter().all(|path| named_paths(pass).any(|named| named == path))
+        && recorded.overridden.iter().all(|path| named.contains(path.as_path()))
+        && named.iter().all(|path| !recorded.paths.contains_key(*path))
     {
         pass.members.held().insert(id.clone(), recorded.paths.keys().cloned().collect());
         return Ok(None);
@@ -43,7 +44,7 @@ pub fn observe(pass: &Pass, id: &Id, unpack: &Unpack) -> Result<Option<Finding>>
     let Some(cached) = assets::peek(pass, &unpack.asset)? else { return Ok(Some(finding.weight(Weight::Undecided))) };
     let mut items = items(pass, unpack, &cached, &checksum)?;
     // A path that the plan names itself is the plan's, or the two would overwrite each other for ever.
-    let overridden = named_paths(pass).filter_map(|path| items.remove_entry(path)).map(|(path, _)| path).collect();
+    let overridden = named.iter().filter_map(|path| items.remove_entry(*path)).map(|(path, _)| path).collect();
     pass.members.held().insert(id.clone(), items.keys().cloned().collect());
     let leave_replaced = unpack.shared && (recorded.is_some() || was_unpacked_by_another(pass, &items)?);
     let mut differences = Vec::new();
@@ -100,9 +101,9 @@ fn items<'a>(pass: &Pass, unpack: &Unpack, cached: &'a Cached, checksum: &str) -
     Ok(items)
 }
 
-fn named_paths(pass: &Pass) -> impl Iterator<Item = &Path> {
+fn named_paths(pass: &Pass) -> BTreeSet<&Path> {
     let named = pass.resources.iter().filter(|resource| matches!(resource.id.kind, Kind::File | Kind::Link));
-    named.filter_map(|resource| resource.spec.path())
+    named.filter_map(|resource| resource.spec.path()).collect()
 }
 
 /// Whether one of this archive's programs is in place, although nodeupd has installed nothing from the archive.
