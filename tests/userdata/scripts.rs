@@ -88,9 +88,10 @@ fn settings_are_checked_and_stay_text() {
     desk.write("node.toml", "[daemon]\npoll_secnds = 5\n");
     desk.run(&line).assert_refused("node.toml:2");
 
-    let settings = "# It's $(false) `false` \"%s\" \\n\n[daemon]\npoll_seconds = 5\n";
+    let settings = "# café — It's $(false) `false` \"%s\" \\n\n[daemon]\npoll_seconds = 5\n";
     desk.write("node.toml", settings);
     let script = parts(desk.run(&line).text()).remove(1).1;
+    assert!(script.is_ascii(), "{script}");
     let (ran, calls) = run(&desk, &script, &["cat"], &["mkdir", "mv"], r#"install() { echo "$2"; cat "$3"; }"#);
     assert_eq!(ran.text(), format!("600\n{settings}"));
     assert!(calls.ends_with(" /etc/nodeupd/config.d/50-user-data.toml\n"), "{calls}");
