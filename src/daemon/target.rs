@@ -165,11 +165,7 @@ fn obstacle(
     if let Some(problem) = held(concerns).filter(|_| !is_allowed) {
         return Some(problem);
     }
-    if pass.cause.request().is_none() && attempt.is_none() && comes_from_a_store(running, new) {
-        put_off(pass, hash)
-    } else {
-        None
-    }
+    if comes_from_a_store(running, new) { put_off(pass, hash) } else { None }
 }
 
 fn held(concerns: &[Concern]) -> Option<Problem> {
@@ -188,7 +184,9 @@ fn comes_from_a_store(running: &Config, new: &Config) -> bool {
 }
 
 fn put_off(pass: &mut Pass<'_>, hash: Digest) -> Option<Problem> {
-    let (now, spread) = (OffsetDateTime::now_utc().unix_timestamp(), pass.node.settings.daemon.spread_seconds.into());
+    let (now, spread) = (OffsetDateTime::now_utc().unix_timestamp(), pass.node.settings.daemon.spread_seconds);
+    // Recorded even then, so that a retry of what an operator began does not wait either.
+    let spread = if pass.cause.request().is_some() { 0 } else { i64::from(spread) };
     // A time beyond the spread means that the clock or the setting has changed.
     let drawn = pass.node.history.put_off.filter(|drawn| drawn.hash == hash && drawn.until <= now + spread);
     let until = drawn.map_or_else(|| now + fastrand::i64(0..=spread), |drawn| drawn.until);

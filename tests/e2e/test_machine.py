@@ -246,8 +246,9 @@ def test_kernel_and_disks_on_a_machine_of_its_own(vm):
     wait_until_joined(vm)
     assert_kernel_and_disk(node)
 
-    node.run("echo precious >/data/file; systemctl stop kubelet containerd; umount /data")
-    assert vm.reload()["state"] == "ready"
+    node.run("echo precious >/data/file; nodeupd pause; systemctl stop kubelet containerd; umount /data")
+    node.run("nodeupd resume")
+    vm.wait_for_state("ready")
     assert node.read("/data/file") == "precious\n"
 
     # All of it comes back at boot even without the daemon, which then finds nothing to do.
