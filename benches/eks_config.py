@@ -35,7 +35,7 @@ echo $start $end $(</run/peak)
 def prepare(worker: EksWorker) -> None:
     eks_images.add_programs(worker.node)
     (package,) = Path(debs("time")).glob("time_*.deb")
-    worker.node.run("dpkg-deb --fsys-tarfile /dev/stdin | (mkdir /tmp/time; tar -xC /tmp/time)", package.read_bytes())
+    worker.node.run("cat >/tmp/time.deb; dpkg-deb --extract /tmp/time.deb /tmp/time", package.read_bytes())
     worker.imds.user_data = worker.generate({"labels": {"team": "blue"}, "preBootstrapCommands": ["true"]})
     worker.node.run(ROUND)
     (request,) = worker.aws.seen("DescribeInstances")

@@ -96,13 +96,15 @@ def test_disks_that_hold_data_are_never_formatted(vm):
     assert "holds ext4" in refusal(vm, "mount")
 
 
-def test_separate_disks_keep_their_numbers_and_their_data(vm):
+def test_separate_disks_keep_their_numbers_and_their_data_and_one_in_use_is_passed_over(vm):
     script = f"""
-        {SHUT_DOWN}{new_disks(2)}
+        {SHUT_DOWN}{new_disks(3)}
+        mdadm --create /dev/md/own --run --force --level 0 --raid-devices 1 {LINK}1
+        mkfs.ext4 -q /dev/md/own; mount --mkdir /dev/md/own /mnt/own
         nodeupd local-disks mount --dir /mnt/other
         echo precious >/mnt/other/2/file; umount /mnt/other/2
         nodeupd local-disks mount --dir /mnt/other
         grep precious /mnt/other/2/file
     """
     disks = mounted(vm, script, "/mnt/other/1 /mnt/other/2 /var/lib/kubelet")
-    assert disks == [*((device, "xfs") for device in vm.run(f"realpath {LINK}*").split()), ()]
+    assert disks == [*((device, "xfs") for device in vm.run(f"realpath {LINK}[23]").split()), ()]

@@ -104,6 +104,11 @@ def test_a_reservation_for_pods_that_cannot_come_is_flagged(ec2):
     assert all(word in printed for word in ("warning", "maxPodsExpression", f"{11 * 110 + 255} MiB"))
 
 
+def test_a_bad_expression_does_not_stop_the_boot(ec2):
+    assert "maxPodsExpression" in configure(ec2, kubelet={"maxPodsExpression": "1 +"})
+    assert kubelet_config(ec2)["maxPods"] == 29
+
+
 def test_a_new_instance_type_is_asked_about_or_gets_a_stated_default(ec2):
     identity = {"instanceId": ec2.instance_id, "region": "eu-west-1", "availabilityZone": "eu-west-1a"}
     ec2.imds.extra["dynamic/instance-identity/document"] = json.dumps(identity | {"instanceType": "z9.large"})

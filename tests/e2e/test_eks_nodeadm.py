@@ -11,6 +11,7 @@ from standins.eks import EksWorker, node_config
 KUBELET_CONFIG = "/etc/kubernetes/kubelet/config.json"
 EDIT = f"""
 systemctl is-active containerd kubelet >/var/log/during-script
+/opt/testbed/bin/kubectl --kubeconfig /var/lib/kubelet/kubeconfig auth whoami >/var/log/whoami
 jq '.maxPods = 23' {KUBELET_CONFIG} >/tmp/edited && cat /tmp/edited >{KUBELET_CONFIG}
 """
 
@@ -35,6 +36,7 @@ def test_without_the_daemon_a_script_runs_between_the_phases_and_its_edit_stays(
     ami.boot_with(ami.generate({"preBootstrapCommands": [EDIT]}))
     wait_for_boot(ami)
     assert ami.node.read("/var/log/during-script") == "inactive\ninactive\n"
+    assert f"system:node:{ami.name}" in ami.node.read("/var/log/whoami")
     assert cluster.node(ami.name)["status"]["capacity"]["pods"] == "23"
     assert json.loads(ami.node.read(eks_images.CACHE))["spec"]["cluster"] == ami.details
     assert ami.node.exists("/run/nodeadm/init")

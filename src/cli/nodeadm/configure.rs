@@ -3,6 +3,7 @@
 //! It never waits for the daemon, which waits for cloud-init, which waits for this.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::{fs, io};
 
 use super::init::{DAEMONS, LeftOut};
@@ -14,7 +15,7 @@ use crate::host::systemd::{Job, Systemd};
 use crate::plan::{Content, File, Owner, Plan, Resource, Spec, UnitName};
 use crate::problem::{Code, OrProblem, Result};
 use crate::settings::Settings;
-use crate::source::eks::Snapshot;
+use crate::source::eks::{OWN_PROGRAM, Snapshot};
 use crate::source::{Base, Clients, Config, native};
 use crate::state::lock::Lock;
 
@@ -24,7 +25,8 @@ const RUN_MARKER: &str = "/run/nodeadm/init";
 pub async fn write_files(clients: &Clients, settings: &Settings, eks: &Snapshot, left_out: &LeftOut) -> Result<()> {
     let own = native::Snapshot::load(clients, settings, Provider::Aws, None).await?;
     let config = Config { provider: Provider::Aws, base: Base::Eks(Box::new(eks.clone())), own };
-    let planned = config.on_this_machine()?.plan(false)?;
+    let config = config.on_this_machine()?;
+    let planned = config.plan(false)?;
     super::warn(planned.warnings);
 
     let lock = match Lock::take() {
@@ -54,6 +56,7 @@ pub async fn write_files(clients: &Clients, settings: &Settings, eks: &Snapshot,
         }
         changed.push(resource);
     }
+    config.facts().eks.own_program.as_deref().map_or(Ok(()), link_token_program)?;
     take_effect(&systemd, &changed).await?;
     super::say(format_args!("wrote {} files", changed.len()));
     Ok(())
@@ -102,6 +105,15 @@ fn create(file: &File, bytes: &[u8]) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         result => result.or_problem(Code::FileFailed, file.path.display()),
     }
+}
+
+/// Scripts may use kubelet's kubeconfig, which runs this. The run phase keeps it up to date.
+fn link_token_program(own: &Path) -> Result<()> {
+    let path = Path::new(OWN_PROGRAM);
+    if own.canonicalize().and_then(|own| fs::hard_link(own, path)).is_ok() || path.exists() {
+        return Ok(());
+    }
+    files::install(own, path, Attributes::own(0o755))
 }
 
 /// So that the scripts have the proxy and the resolver. containerd and kubelet are the run phase's.

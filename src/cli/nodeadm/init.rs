@@ -8,6 +8,7 @@ use super::cache::Cache;
 use super::{Sources, configure, run};
 use crate::cli::{logging, process};
 use crate::daemon::schedule::{self, Urgency};
+use crate::facts::Facts;
 use crate::node::{CONTAINERD, KUBELET};
 use crate::plan::{Builder, Id, Kind, Plan, Resource, UnitName};
 use crate::problem::{Code, Problem, Result};
@@ -64,7 +65,8 @@ async fn init(arguments: &Arguments) -> Result<ExitCode> {
             (None, Some(cached)) => order.follow_cached(cached)?,
             (None, None) => return Err(sources.none_has_config()),
         };
-        input.check()?;
+        // Less strict than `config check`: at boot, a bad maxPodsExpression is only a warning.
+        Snapshot::offline(input.clone(), Facts::default())?;
         order.has_scripts = input.has_scripts();
         // A script has added a drop-in since the config phase.
         let is_stale = cached.as_ref().is_some_and(|cached| cached.config_hash() != input.config_hash());

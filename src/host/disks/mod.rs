@@ -47,14 +47,15 @@ pub async fn set_up(layout: &Layout, folder: &Path) -> Result<String> {
         }
         Layout::Separate => {
             let mut volumes = Vec::new();
-            for (disk, number) in disks.iter().zip(1_u32..) {
-                // Wherever it is: the user's scripts may have taken a disk for a purpose of their own.
-                if !is_mounted(disk).await? {
-                    volumes.push(volume(disk, folder.join(number.to_string())));
+            for disk in &disks {
+                let next = volume(disk, folder.join((volumes.len() + 1).to_string()));
+                // A disk that the user's scripts have taken for a purpose of their own gets no number.
+                if is_in_place(&next)? || !is_mounted(disk).await? {
+                    volumes.push(next);
                 }
             }
             mount_all(&volumes).await?;
-            Ok(format!("mounted: {}", list(&disks)))
+            Ok(format!("{} of {} are mounted in {}", volumes.len(), list(&disks), folder.display()))
         }
     }
 }
@@ -103,7 +104,7 @@ async fn mount_all(volumes: &[Volume]) -> Result<()> {
     let mut due = Vec::new();
     for volume in volumes {
         match mounts::at(&volume.path)? {
-            Some(mount) if mount.source.canonicalize().is_ok_and(|source| source == volume.device) => {}
+            Some(_) if is_in_place(volume)? => {}
             None => due.push((volume, volumes::examine(volume).await?)),
             Some(mount) => {
                 let cause = format!("{} is mounted there already", mount.source.display());
@@ -120,8 +121,14 @@ async fn mount_all(volumes: &[Volume]) -> Result<()> {
     Ok(())
 }
 
-async fn is_mounted(device: &Path) -> Result<bool> {
-    Ok(Program::new(FAILED, "findmnt").arg("--source").arg(device).output().await?.status.success())
+fn is_in_place(volume: &Volume) -> Result<bool> {
+    Ok(mounts::at(&volume.path)?.is_some_and(|mount| mount.source.canonicalize().is_ok_and(|it| it == volume.device)))
+}
+
+/// Itself, or a partition, volume or array on it.
+async fn is_mounted(disk: &Path) -> Result<bool> {
+    let lsblk = Program::new(FAILED, "lsblk").args(["--noheadings", "--output", "MOUNTPOINT", "--"]);
+    Ok(!lsblk.arg(disk).run().await?.trim().is_empty())
 }
 
 #[cfg(test)]

@@ -11,5 +11,6 @@ mod snapshot;
 mod spec;
 
 pub use config::check;
+pub use planner::OWN_PROGRAM;
 pub use read::{DROP_INS, Input, discover, recognises, watched};
 pub use snapshot::Snapshot;

@@ -27,7 +27,7 @@ use crate::plan::{Builder, File, Format, Plan};
 use crate::problem::{Code, Problem, Result};
 
 /// A link to nodeupd that outlives its package, since kubelet needs it for every token.
-const OWN_PROGRAM: &str = "/etc/eks/kubelet/nodeupd";
+pub const OWN_PROGRAM: &str = "/etc/eks/kubelet/nodeupd";
 const SOCI_UNITS: [&str; 2] =
     ["/etc/systemd/system/soci-snapshotter.service", "/usr/lib/systemd/system/soci-snapshotter.service"];
 
