@@ -239,6 +239,12 @@ fn what_is_set_and_not_implemented_is_named_and_only_an_unknown_key_fails_the_ch
 }
 
 #[test]
+fn a_node_on_azure_is_warned_that_pods_can_reach_the_wire_server() {
+    let plan = Plan::with(json!({"cluster_config": {"use_instance_metadata": true}}));
+    assert_has(&plan.warnings(), &["WireServer"], &[]);
+}
+
+#[test]
 fn a_bad_value_is_refused_with_its_place() {
     let kubelet = |field: &str, value| json!({"kubelet_config": {field: value}});
     let os = |field: &str, value| json!({"custom_linux_os_config": {field: value}});

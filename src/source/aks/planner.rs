@@ -82,6 +82,11 @@ impl Node<'_> {
             plan.add(File::new(format!("{UNITS}/{KUBELET}.d/10-watchdog.conf"), Format::Unit, drop_in))
                 .restarts(KUBELET);
         }
+        if config.azure.uses_instance_metadata() {
+            let cause = "keeping pods from Azure's WireServer, where they could get the bootstrap token, is not \
+                         implemented: drop forwarded TCP to its ports 80 and 32526 in the image's firewall";
+            kubelet.warnings.push(Problem::new(Code::ConfigUnsupported, cause));
+        }
         Ok(kubelet.warnings)
     }
 
