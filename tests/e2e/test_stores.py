@@ -245,7 +245,7 @@ def test_daemon_polls_conditionally_and_outlives_its_credentials(worker, stores,
     source, mark = publish(worker, store)
     variables = "".join(f"{name}={json.dumps(value)}\n" for name, value in store.variables.items())
     worker.node.run("cat >>/etc/environment", variables.encode())
-    worker.configure("[daemon]\npoll_seconds = 1\n")
+    worker.configure("[daemon]\npoll_seconds = 1\nspread_seconds = 0\n")
     worker.install_as_nodeup(source)
     wait_until_joined(worker)
     assert worker.node.exists(mark)
