@@ -182,6 +182,7 @@ def test_a_joined_node_needs_neither_its_token_nor_an_answer(cluster, worker, to
     assert json.loads(wait_for("the result", lambda: worker.node.attempt(f"cat {RESULT}").stdout))["ExitCode"] == "0"
 
 
+@pytest.mark.vm
 def test_swap_and_huge_pages_on_a_kernel_of_its_own(cluster):
     """It is given no containerd or kubelet, which are slow under emulation, so the apply fails after the kernel."""
     config = node_config(cluster, "abcdef.0123456789abcdef") | {"cluster_config": {}}

@@ -170,6 +170,7 @@ def test_openstack_joins_by_its_metadata_service(worker):
         assert worker.reload()["state"] == "ready"
 
 
+@pytest.mark.vm
 def test_openstack_prefers_its_config_drive(cluster, tmp_path):
     """Only a node with a kernel of its own can mount one."""
     document = tmp_path / "drive/openstack/latest/meta_data.json"

@@ -166,6 +166,7 @@ def test_rollback_on_a_full_disk(worker):
     move_to(worker, "new")
 
 
+@pytest.mark.vm
 def test_hard_resets_during_an_apply(cluster):
     with cluster.worker("crash-vm", vm=True) as vm:
         try:

@@ -57,6 +57,7 @@ def mounted(node, script, paths):
     return [tuple(line.split()) for line in node.run(f"exec 3>&1 >&2\n{script}\nexec >&3; {report}").splitlines()]
 
 
+@pytest.mark.vm
 def test_an_array_takes_the_folders_outlasts_a_reboot_and_is_rebuilt_when_blank(vm):
     first = f"""
         {new_disks(2)}
@@ -90,12 +91,14 @@ def test_an_array_takes_the_folders_outlasts_a_reboot_and_is_rebuilt_when_blank(
     assert vm.run(blank) == "image\nraid10\n"
 
 
+@pytest.mark.vm
 def test_disks_that_hold_data_are_never_formatted(vm):
     assert "needs 4 disks" in refusal(vm, "raid10", SHUT_DOWN + new_disks(2))
     assert "holds ext4" in refusal(vm, "raid0", f"mkfs.ext4 -q {LINK}2")
     assert "holds ext4" in refusal(vm, "mount")
 
 
+@pytest.mark.vm
 def test_separate_disks_keep_their_numbers_and_their_data_and_one_in_use_is_passed_over(vm):
     script = f"""
         {SHUT_DOWN}{new_disks(3)}

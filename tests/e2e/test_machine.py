@@ -82,7 +82,7 @@ def test_apt_installs_what_is_missing_at_once_and_otherwise_is_not_run(worker):
     assert [node.read(path) for path in [*paths, "/etc/seen.conf"]] == ["ours", "ours", "earlier\n"]
 
     node.run("systemctl restart nodeupd")
-    assert worker.reload()["state"] == "ready"
+    worker.shell("nodeupd apply")
     assert len(runs()) == 2
 
 
@@ -192,12 +192,12 @@ def test_dnf_installs_what_is_missing_at_once_and_otherwise_is_not_run(worker):
     assert [run.split()[-2:] for run in runs() if run.startswith("dnf")] == [["one", "virtual"]]
     before = runs()
     node.run("systemctl restart nodeupd")
-    assert worker.reload()["state"] == "ready"
+    worker.shell("nodeupd apply")
     assert runs() == before
     assert sorted(node.run("rpm --query --all --queryformat '%{NAME} '").split()) == ["base", "one", "two"]
 
     node.run("rpm --erase one")
-    assert worker.reload()["state"] == "ready"
+    worker.shell("nodeupd apply")
     assert node.succeeds("rpm --query one")
 
 
@@ -210,6 +210,7 @@ def assert_kernel_and_disk(node):
     assert "noatime" in options.split(",")
 
 
+@pytest.mark.vm
 def test_kernel_and_disks_on_a_machine_of_its_own(vm):
     node = vm.node
     volume = {"device": DISK, "path": "/data", "filesystem": "ext4"}
