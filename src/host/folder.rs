@@ -29,6 +29,12 @@ pub fn temporary_name(name: &OsStr) -> OsString {
     format!(".nodeupd-{tag}").into()
 }
 
+/// Whether it is such a name, or that of a backup.
+pub fn is_temporary(name: &OsStr) -> bool {
+    let tag = name.to_str().and_then(|name| name.trim_end_matches('~').strip_prefix(".nodeupd-"));
+    tag.is_some_and(|tag| tag.len() == 16 && tag.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 impl Folder {
     /// Opens the folder, making it and its parents with mode 0755 where they are missing.
     pub fn make(path: &Path) -> io::Result<Self> {

@@ -1,5 +1,6 @@
 //! Undoes an apply from its journal alone. Each step can be repeated, and the journal goes last.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -46,7 +47,10 @@ fn open(pass: &Pass) -> Result<Option<Journal>> {
     let journal = Journal::open(&pass.engine.state_dir, &mut damage)?;
     if !damage.is_empty() {
         let ledger = pass.ledger.held().clone();
-        ledger.files.keys().chain(ledger.owned.paths.keys()).try_for_each(|path| aside::discard(path))?;
+        // By folder, since the ledger may have forgotten a file that was removed, and still know its neighbours.
+        let paths = ledger.files.keys().chain(ledger.owned.paths.keys());
+        let folders: BTreeSet<_> = paths.flat_map(|path| path.ancestors().take(2)).collect();
+        folders.into_iter().try_for_each(aside::discard_all_in)?;
     }
     damage.into_iter().for_each(|problem| pass.warn(problem));
     Ok(journal)

@@ -10,7 +10,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, renameat};
 use nix::unistd::{self, UnlinkatFlags};
 
 use super::{Attributes, at, create, open};
-use crate::host::folder::{Folder, temporary_name};
+use crate::host::folder::{Folder, is_temporary, temporary_name};
 use crate::problem::Result;
 
 /// Beside the file, and so on its file system. The tilde makes logrotate skip it, which the dot does not.
@@ -66,6 +66,12 @@ pub fn discard(path: &Path) -> Result<()> {
         let backup = backup_name(name);
         [temporary_name(name), temporary_name(&backup), backup].iter().try_for_each(|name| unlink(folder, name))
     })
+}
+
+/// The same for every path in a folder. Anything but a folder has none.
+pub fn discard_all_in(folder: &Path) -> Result<()> {
+    let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter(|name| is_temporary(name)).try_for_each(|name| in_folder(&folder.join(name), unlink))
 }
 
 /// A file, a link, or a folder if it is empty.

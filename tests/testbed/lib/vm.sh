@@ -67,7 +67,8 @@ cmd__emulate() {
     for image in share*.img; do
         [[ ! -e $image ]] || shares+=(-drive "if=virtio,format=raw,readonly=on,file=$image")
     done
-    TMPDIR=$dir exec_in_lab qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2G -nodefaults -display none \
+    # With a thread for each CPU, a kernel has hung early in its boot on a busy host.
+    TMPDIR=$dir exec_in_lab qemu-system-x86_64 -accel tcg,thread=single -cpu max -smp 2 -m 2G -nodefaults -display none \
         -serial stdio -monitor pipe:monitor -kernel "$VM/kernel" \
         -append "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet mitigations=off net.ifnames=0
             systemd.hostname=$name systemd.setenv=TESTBED_ADDRESS=$NET.$number" \
