@@ -29,6 +29,8 @@ def test_user_data_gives_the_release_and_a_setting_overrides_it(worker):
     assert chosen(worker) == ("1.35.2", "from the nodeup URL in the user data")
     assert has_old_flags(worker)
 
+    # The releases' kube-proxy manifests differ.
+    worker.node.write("/etc/nodeupd/config.d/allow.toml", "[daemon]\nallow_disruption = true\n")
     worker.configure('[kops]\nrelease = "1.36"\n')
     worker.wait_for_status("the setting to count", lambda status: status["kopsRelease"]["release"] != "1.35.2")
     worker.reload()
