@@ -8,9 +8,14 @@ use crate::problem::{Code, OrProblem, Result};
 /// The files that `nodeupd.service` reads, in its order.
 const UNIT_ENVIRONMENT: [&str; 2] = ["/etc/environment", super::nodeup::ENVIRONMENT_FILE];
 
+/// Without a limit the pool, and the heap with it, grows towards one thread for each resource. Each of up to 12
+/// downloads holds a thread while it may need another for DNS, so there must be more than that.
+const BLOCKING_THREADS: usize = 16;
+
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // The work is mostly waiting, and a thread for each core of a large machine would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(2).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
     let runtime = runtime.or_problem(Code::FactsUnavailable, "cannot start threads")?;
     let result = runtime.block_on(work);
     // Whatever is still running is safe to cut off, and a stop must not wait for it.
