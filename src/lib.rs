@@ -13,6 +13,7 @@ pub mod digest;
 pub mod engine;
 pub mod facts;
 pub mod fetch;
+pub mod fleet;
 pub mod host;
 pub mod node;
 pub mod pki;

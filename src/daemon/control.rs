@@ -31,12 +31,11 @@ pub(super) struct Job {
 }
 
 /// Only the holder of the lock may call this, since it replaces the socket.
-pub(super) fn listen(board: Board) -> Result<mpsc::Receiver<Job>> {
+pub(super) fn listen(board: Board, jobs: mpsc::Sender<Job>) -> Result<()> {
     fs::remove_file(paths::SOCKET).ok();
     let listener = UnixListener::bind(paths::SOCKET).or_problem(Code::StateUnwritable, paths::SOCKET)?;
     fs::set_permissions(paths::SOCKET, fs::Permissions::from_mode(0o600))
         .or_problem(Code::StateUnwritable, paths::SOCKET)?;
-    let (jobs, receiver) = mpsc::channel(8);
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
@@ -46,7 +45,7 @@ pub(super) fn listen(board: Board) -> Result<mpsc::Receiver<Job>> {
             }
         }
     });
-    Ok(receiver)
+    Ok(())
 }
 
 /// A client that goes away loses its report, but does not stop the pass.

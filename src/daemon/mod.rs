@@ -2,8 +2,10 @@
 
 pub mod cause;
 pub mod choice;
+mod companions;
 pub mod control;
 pub mod drift;
+pub mod handle;
 mod lead;
 pub mod node;
 pub mod pass;
@@ -23,8 +25,10 @@ use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use self::handle::Handle;
 use self::node::Node;
 use self::pass::Cause;
 use self::waker::Waker;
@@ -71,9 +75,12 @@ async fn serve(hangup: Signal) -> Result<()> {
         Announcement::Line(line) => notify(NotifyState::Status(line)),
         Announcement::Started => notify(NotifyState::Ready),
     });
-    tokio::spawn(board.clone().keep_published());
     let mut node = Node::new(board.clone())?;
-    let mut waker = Waker::new(hangup, control::listen(board.clone())?, node.clients.aws.clone());
+    let (jobs, queue) = mpsc::channel(8);
+    control::listen(board.clone(), jobs.clone())?;
+    let (settings, plan) = (node.shared_settings.subscribe(), node.shared_plan.subscribe());
+    companions::start(&Handle { board: board.clone(), settings, plan, jobs });
+    let mut waker = Waker::new(hangup, queue, node.clients.aws.clone());
     node.lasting.extend(takeover::retire_nodeup().await.err());
     let inputs = node.inputs.subscribe();
     let inputs = || inputs.borrow().clone();

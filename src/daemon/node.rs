@@ -1,6 +1,7 @@
 //! What lasts from one pass to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::watch;
@@ -50,6 +51,9 @@ pub struct Node {
     pub(super) drift: super::drift::Memory,
     /// What the current or last pass has read.
     pub(super) inputs: watch::Sender<Inputs>,
+    /// For the tasks beside the passes.
+    pub(super) shared_settings: watch::Sender<Settings>,
+    pub(super) shared_plan: watch::Sender<Option<Arc<Plan>>>,
 }
 
 impl Node {
@@ -73,6 +77,8 @@ impl Node {
             lasting: Vec::new(),
             drift: super::drift::Memory::default(),
             inputs: watch::Sender::default(),
+            shared_settings: watch::Sender::default(),
+            shared_plan: watch::Sender::default(),
         })
     }
 
@@ -102,6 +108,9 @@ impl Node {
     pub(super) fn use_settings(&mut self, settings: Settings) {
         if settings.kops.cache != self.settings.kops.cache {
             self.engine = engine(&self.clients, &settings, &self.boot_id);
+        }
+        if settings != self.settings {
+            self.shared_settings.send_replace(settings.clone());
         }
         self.settings = settings;
     }

@@ -105,6 +105,19 @@ codes! {
     LabelForbidden = "label-forbidden": "A kubelet may not give itself this label. Remove it, or have a controller set it.",
     NotRegistered = "not-registered": "Check that the node's certificate request is approved. `journalctl --unit kubelet` shows more.",
 
+    // The fleet
+    ProviderIdMissing = "provider-id-missing": "The Node has no provider ID yet. Check that the cloud controller manager runs.",
+    ProviderIdInvalid = "provider-id-invalid": "A provider ID on AWS reads aws:///ZONE/INSTANCE. Elsewhere, give the Node its group by hand.",
+    InstanceNotFound = "instance-not-found": "EC2 does not know this instance. Check the region and the account.",
+    InstanceAmbiguous = "instance-ambiguous": "EC2 gave several instances for one ID. Check the endpoint.",
+    InstanceNotRunning = "instance-not-running": "Only a running or pending instance has an identity. Delete its Node if it is gone for good.",
+    NodeNameMismatch = "node-name-mismatch": "The Node claims an instance that is not its own, and is given nothing. Find out who registered it.",
+    TagInvalid = "tag-invalid": "The tag was skipped. Make its name and value those of a Kubernetes label.",
+    ApiServerRefused = "api-server-refused": "Check that the credential is valid, and that RBAC allows this request.",
+    RevisionInvalid = "revision-invalid": "The stored revision is missing or does not match its hash. Nothing was applied. Publish it again.",
+    RolloutHalted = "rollout-halted": "`nodeupd fleet status` names the node and its problem. Publish a correction, or revert or resume the rollout.",
+    RenewalFailed = "renewal-failed": "Check that the controller runs and approves requests, and that kube-controller-manager signs them.",
+
     // Generating user data
     InputInvalid = "input-invalid": "Correct the file or option named. Nothing was written.",
     InputDoubtful = "input-doubtful": "The output was written, but may not be what you meant. Check the place named.",

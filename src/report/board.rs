@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Notify, broadcast};
+use tokio::sync::{Notify, broadcast, watch};
 
 use super::status::{PhaseStatus, State, Status};
 use crate::problem::{Code, OrProblem, Result};
@@ -30,6 +30,7 @@ struct Shared {
     live: Mutex<Live>,
     changed: Notify,
     updates: broadcast::Sender<Update>,
+    published: watch::Sender<Status>,
     announce: Box<dyn Fn(Announcement<'_>) + Send + Sync>,
 }
 
@@ -54,6 +55,7 @@ impl Board {
             live: Mutex::new(Live { status, ..Live::default() }),
             changed: Notify::new(),
             updates: broadcast::channel(512).0,
+            published: watch::Sender::default(),
             announce: Box::new(announce),
         }))
     }
@@ -86,6 +88,11 @@ impl Board {
 
     pub fn follow(&self) -> broadcast::Receiver<Update> {
         self.0.updates.subscribe()
+    }
+
+    /// The status, each time that it is published.
+    pub fn subscribe(&self) -> watch::Receiver<Status> {
+        self.0.published.subscribe()
     }
 
     pub fn progress(&self) -> Progress {
@@ -130,6 +137,7 @@ impl Board {
             tracing::warn!("cannot write {}: {error}", paths::STATUS);
         }
         (self.0.announce)(Announcement::Line(&live.status.line()));
+        self.0.published.send_replace(live.status.clone());
     }
 
     /// Publishes changes as they come, several at a time when they come fast.

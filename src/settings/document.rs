@@ -14,11 +14,11 @@ use super::placeholders::{self, Fact};
 use super::system::{File, Hook, Mount, System, Unit};
 use super::tree::{self, Tree};
 use super::values::{Parsed, SysctlKey, SysctlValue};
-use super::{Aws, Daemon, Eks, Gce, Kops};
+use super::{Aws, Daemon, Eks, Fleet, Gce, Kops, Report};
 use crate::problem::{Code, Problem};
 
 /// The sections that are needed before any fact is known, and change nothing on the node.
-pub const ABOUT_THE_DAEMON: [&str; 4] = ["daemon", "eks", "gce", "kops"];
+pub const ABOUT_THE_DAEMON: [&str; 6] = ["daemon", "eks", "fleet", "gce", "kops", "report"];
 
 /// /etc/nodeupd/config.toml, or a drop-in in /etc/nodeupd/config.d.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -30,6 +30,8 @@ pub struct Document {
     pub eks: Eks,
     pub aws: Aws,
     pub gce: Gce,
+    pub fleet: Fleet,
+    pub report: Report,
     pub cluster: Cluster,
     pub node: Node,
     pub kubelet: Kubelet,

@@ -3,10 +3,12 @@
 mod daemon;
 mod document;
 mod flaw;
+mod fleet;
 pub mod kubelet_keys;
 pub mod node;
 pub mod placeholders;
 mod read;
+mod report;
 pub mod system;
 pub mod tree;
 pub mod values;
@@ -19,6 +21,8 @@ use std::{fs, io};
 pub use daemon::{Aws, Daemon, Drift, Eks, Gce, Kops};
 pub use document::{Document, schema};
 pub use flaw::closest;
+pub use fleet::Fleet;
+pub use report::Report;
 use serde::Serialize;
 use tree::Tree;
 
@@ -39,6 +43,8 @@ pub struct Settings {
     /// Its names have samples in place of facts. The native source's snapshot has the real ones.
     pub aws: Aws,
     pub gce: Gce,
+    pub fleet: Fleet,
+    pub report: Report,
     /// Keys of kubelet's config that nodeupd does not know.
     pub warnings: Vec<Problem>,
     cloud: Option<Provider>,
@@ -93,10 +99,22 @@ impl Settings {
         let (mut tree, mut warnings) = (self.tree.expose().clone(), self.warnings);
         tree::add_file(&mut tree, added);
         warnings.extend(new_warnings);
-        let Document { daemon, kops, eks, aws, gce, node, .. } =
+        let Document { daemon, kops, eks, aws, gce, fleet, report, node, .. } =
             Document::with_samples(&tree).map_err(|flaw| flaw.problem().at(origin))?;
         let cloud = node.cloud.map(|cloud| cloud.0).or(aws.lifecycle_hook.as_ref().map(|_| Provider::Aws));
-        Ok(Self { daemon, kops, eks, aws, gce, warnings, cloud, extra: self.extra, tree: Secret::new(tree) })
+        Ok(Self {
+            daemon,
+            kops,
+            eks,
+            aws,
+            gce,
+            fleet,
+            report,
+            warnings,
+            cloud,
+            extra: self.extra,
+            tree: Secret::new(tree),
+        })
     }
 
     /// Whether they name a cluster to join, and so need no other source.

@@ -26,6 +26,9 @@ pub async fn run(pass: &mut Pass<'_>, fetched: Config) -> Result<Planned, Halt> 
         return Err(Halt);
     };
     pass.findings.extend(target.planned.warnings.iter().cloned().map(Finding::warning));
+    if matches!(target.step, Step::First) {
+        pass.node.shared_plan.send_replace(Some(target.planned.plan.clone()));
+    }
     let key = key(pass, &target.config)?;
     if matches!(target.step, Step::Stay) && pass.resume(Phase::Apply, key) {
         watch_over(pass, &target.planned).await?;
@@ -93,6 +96,7 @@ async fn needs_full_look(pass: &Pass<'_>, planned: &Planned) -> bool {
 /// The node runs on this plan, and is to stay so.
 pub async fn watch_over(pass: &mut Pass<'_>, planned: &Planned) -> Result<(), Halt> {
     pass.standing = if pass.node.is_warm() { Standing::Warm } else { Standing::Running };
+    pass.node.shared_plan.send_replace(Some(planned.plan.clone()));
     // First, since a repair may renew a certificate.
     let looked = drift::look(pass, planned, may_repair(pass)).await;
     let (certificates, warnings) = certificates::review(&planned.plan, SystemTime::now());
