@@ -1,1 +1,3 @@
 //! Nodes and their controller, which meet only in the Kubernetes API. `docs/fleet.md` says who is trusted with what.
+
+pub mod objects;
