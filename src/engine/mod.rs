@@ -43,7 +43,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::fetch::assets::Cache;
 use crate::fetch::http::Http;
-use crate::pki::Key;
+use crate::pki::{Credential, Key};
 use crate::plan::{Kind, Plan};
 use crate::problem::Result;
 use crate::progress::Progress;
@@ -76,6 +76,16 @@ impl Engine {
         let (ledger, _damage) = Ledger::open(state_dir)?;
         Ledger { has_foreign_keys: true, last_good: None, ..ledger.in_boot("") }.save(state_dir)?;
         resources::certificates::forget_all(state_dir)
+    }
+
+    /// The key and certificate of this name that the last apply left.
+    pub fn credential(state_dir: &Path, name: &str) -> Option<Credential> {
+        resources::certificates::stored(state_dir, name)
+    }
+
+    /// When the certificate of this name is due, an apply takes this one in place of asking its server. Blocks.
+    pub fn offer_credential(state_dir: &Path, name: &str, credential: Credential) -> Result<()> {
+        resources::certificates::offer(state_dir, name, credential)
     }
 
     /// What [`Self::apply`] would change. Writes nothing, and uses no network.

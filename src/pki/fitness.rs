@@ -49,6 +49,14 @@ pub fn expiry(certificate: &str) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))
 }
 
+/// From when a certificate that a server signed counts as expiring.
+pub fn renewal_time(certificate: &str) -> Option<SystemTime> {
+    let validity = parse(certificates(certificate).first()?)?.validity().clone();
+    let (start, end) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+    let seconds = end.saturating_sub(end.saturating_sub(start) / RENEWAL_DIVISOR).saturating_add(1);
+    UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))
+}
+
 fn judge(wanted: &Certificate, credential: &Credential, now: i64) -> Verdict<Fitness> {
     let chain = certificates(&credential.certificate);
     let der = chain.first().ok_or("it is not a PEM certificate")?;
@@ -118,10 +126,12 @@ fn local(certificate: &X509Certificate, name: &str, issuer: &LocalIssuer) -> Ver
 /// The server chooses the subject. But all of a node's certificates come from one CA, so where the node's name is
 /// not known beforehand, kubelet's two must still be told from the others.
 fn remote(certificate: &X509Certificate, name: &str, role: &str, issuer: &RemoteIssuer) -> Verdict {
-    if let Some(wanted) = &issuer.common_name {
-        named(name, wanted)?;
-    }
     let needed = if role == "kubelet-server" { Purpose::Server } else { Purpose::Client };
+    if let Some(wanted) = &issuer.common_name {
+        // kops gives a serving certificate the node's name, and Kubernetes' signer the node's user name.
+        let bare = name.strip_prefix("system:node:").filter(|_| needed == Purpose::Server);
+        named(bare.unwrap_or(name), wanted)?;
+    }
     // A certificate that names no use may be put to any.
     let serves = matches!(certificate.extended_key_usage(), Ok(None))
         || purpose(certificate).is_some_and(|purpose| [needed, Purpose::ClientAndServer].contains(&purpose));

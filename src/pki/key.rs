@@ -55,6 +55,10 @@ impl Key {
         encode("PUBLIC KEY", &self.public_der())
     }
 
+    pub(super) fn pair(&self) -> &KeyPair {
+        &self.pair
+    }
+
     pub(super) fn public_der(&self) -> Vec<u8> {
         self.pair.subject_public_key_info()
     }

@@ -3,14 +3,16 @@
 mod fitness;
 mod issue;
 mod key;
+mod request;
 mod scan;
 #[cfg(test)]
 mod tests;
 
-pub use fitness::{Fitness, accept, expiry, fitness};
+pub use fitness::{Fitness, accept, expiry, fitness, renewal_time};
 pub use issue::issue;
 pub use key::Key;
 use pem::{EncodeConfig, LineEnding, Pem};
+pub use request::{alternative_names, request};
 pub use scan::{Validity, scan, validities};
 use serde::{Deserialize, Serialize};
 use x509_parser::certificate::X509Certificate;

@@ -96,7 +96,7 @@ codes! {
     RollbackImpossible = "rollback-impossible": "Going back would not be safe, or there is nothing to go back to. Correct the config, or replace the instance.",
     DriftFound = "drift-found": "Something else changed what nodeupd manages. `nodeupd apply` puts it back.",
     DriftContested = "drift-contested": "Another program keeps changing this. Stop it, or put its change in the config.",
-    CertificateExpiring = "certificate-expiring": "The node cannot renew this certificate itself. Replace the instance before it expires.",
+    CertificateExpiring = "certificate-expiring": "The node cannot sign this certificate itself. Replace the instance before it expires, unless `nodeupd controller` approves a renewal.",
 
     // Joining with a token
     ApiServerUnreachable = "api-server-unreachable": "Check DNS, routes, firewalls and the proxy between the node and the API server.",

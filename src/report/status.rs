@@ -25,6 +25,9 @@ pub struct Status {
     /// Its number in the history.
     pub revision: Option<u32>,
     pub paused: bool,
+    /// The fleet's revision that the node is to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetRevision>,
     pub kops_release: Option<ReleaseChoice>,
     pub waiting_for: Option<String>,
     /// How many passes that process has finished.
@@ -47,6 +50,7 @@ impl Default for Status {
             config_hash: None,
             revision: None,
             paused: false,
+            fleet: None,
             kops_release: None,
             waiting_for: None,
             passes: 0,
@@ -106,6 +110,14 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FleetRevision {
+    pub revision: String,
+    /// Of the config that it gives on this node. `None` if it gives none.
+    pub config_hash: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

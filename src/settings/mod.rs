@@ -50,6 +50,8 @@ pub struct Settings {
     cloud: Option<Provider>,
     /// The file that was read after the machine's.
     extra: Option<PathBuf>,
+    /// The origin and text of a fleet's TOML, which was read last of all.
+    assigned: Option<(String, Secret<String>)>,
     /// All files, merged.
     tree: Secret<Tree>,
 }
@@ -68,7 +70,19 @@ impl Settings {
     /// They then count from the first start of kubelet, and invalid ones are refused before they are written.
     pub fn after(&self, plan: &Plan) -> Result<Self> {
         let planned: BTreeMap<_, _> = plan.resources().iter().filter_map(|it| settings_in(&it.spec)).collect();
-        if planned.is_empty() { Ok(self.clone()) } else { Self::read(&planned, self.extra.as_deref()) }
+        if planned.is_empty() {
+            return Ok(self.clone());
+        }
+        let local = Self::read(&planned, self.extra.as_deref())?;
+        self.assigned.iter().try_fold(local, |local, (origin, text)| local.with_assigned(origin, text.expose()))
+    }
+
+    /// With the TOML of a fleet's revision over them. It cannot take the node out of the fleet, which could not undo that.
+    pub fn with_assigned(self, origin: &str, text: &str) -> Result<Self> {
+        let rollouts = self.fleet.rollouts;
+        let mut settings = self.with(origin, text)?;
+        settings.fleet.rollouts = rollouts;
+        Ok(Self { assigned: Some((origin.to_owned(), Secret::new(text.to_owned()))), ..settings })
     }
 
     fn read(planned: &BTreeMap<&Path, &[u8]>, extra: Option<&Path>) -> Result<Self> {
@@ -113,6 +127,7 @@ impl Settings {
             warnings,
             cloud,
             extra: self.extra,
+            assigned: self.assigned,
             tree: Secret::new(tree),
         })
     }

@@ -11,6 +11,8 @@ pub const REVISIONS: &str = "/var/lib/nodeupd/revisions";
 pub const PAUSED: &str = "/var/lib/nodeupd/paused.json";
 /// nodeup's unit, in case the node is to be handed back.
 pub const RETIRED_UNIT: &str = "/var/lib/nodeupd/kops-configuration.service";
+/// What the node has from its fleet: its revision, and the keys that wait for a certificate.
+pub const FLEET: &str = "/var/lib/nodeupd/fleet";
 pub const ENGINE: &str = "/var/lib/nodeupd/engine";
 
 /// May be baked into an image, and may be deleted.

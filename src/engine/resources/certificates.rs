@@ -34,7 +34,27 @@ impl Record for Stored {
 }
 
 fn path(pass: &Pass, name: &str) -> PathBuf {
-    pass.engine.state_dir.join(FOLDER).join(format!("{name}.json"))
+    stored_at(&pass.engine.state_dir, name)
+}
+
+fn stored_at(state_dir: &Path, name: &str) -> PathBuf {
+    state_dir.join(FOLDER).join(format!("{name}.json"))
+}
+
+pub fn stored(state_dir: &Path, name: &str) -> Option<Credential> {
+    state::load(&stored_at(state_dir, name)).ok()?.map(|Stored { credential }| credential)
+}
+
+pub fn offer(state_dir: &Path, name: &str, credential: Credential) -> Result<()> {
+    state::save(&stored_at(state_dir, &format!("{name}.offered")), &Stored { credential })
+}
+
+/// Only if it is usable, and outlasts the one in use.
+fn offered(pass: &Pass, wanted: &Certificate, in_use: Option<&Credential>) -> Option<Credential> {
+    let offered = stored(&pass.engine.state_dir, &format!("{}.offered", wanted.name))?;
+    let is_usable = !matches!(pki::fitness(wanted, &offered, SystemTime::now()), Fitness::Unfit(_));
+    let lasts_longer = pki::expiry(&offered.certificate) > in_use.and_then(|it| pki::expiry(&it.certificate));
+    (is_usable && lasts_longer).then_some(offered)
 }
 
 pub fn is_stored(pass: &Pass, id: &Id) -> bool {
@@ -55,9 +75,12 @@ pub fn observe(pass: &Pass, id: &Id, wanted: &Certificate) -> Result<Option<Find
     let Some(credential) = known.map_or_else(|| find(pass, id, wanted), |known| Ok(Some(known)))? else {
         return Ok(Some(Finding::new(Action::Issue, format!("signed by {}", wanted.signer))));
     };
+    let is_put_off = || {
+        offered(pass, wanted, Some(&credential)).is_none() && pass.ledger.held().is_done(id, &credential.certificate)
+    };
     let finding = match pki::fitness(wanted, &credential, SystemTime::now()) {
         Fitness::Unfit(reason) => return Ok(Some(Finding::new(Action::Issue, reason))),
-        Fitness::Expiring if pass.ledger.held().is_done(id, &credential.certificate) => None,
+        Fitness::Expiring if is_put_off() => None,
         // The renewal may be refused, and then nothing changes.
         Fitness::Expiring => Some(Finding::new(Action::Issue, "it expires soon").weight(Weight::Quiet)),
         Fitness::Fit => {
@@ -96,16 +119,18 @@ pub fn store_adopted(pass: &Pass) -> Result<()> {
 
 /// Makes those of these certificates that are due. All that a server signs go into one request.
 pub async fn issue(pass: &Arc<Pass>, resources: Vec<&Arc<Resource>>, remote: &dyn Remote) -> BTreeMap<Id, Result<()>> {
-    let (mut local, mut signed) = (Vec::new(), Vec::new());
+    let (mut local, mut signed, mut taken) = (Vec::new(), Vec::new(), Vec::new());
     for resource in resources {
         let (Spec::Certificate(wanted), Ok(Some(finding))) = (&resource.spec, survey::observe(pass, resource).await)
         else {
             continue;
         };
         let order = Order { resource, wanted, finding };
-        match &wanted.issuer {
-            Issuer::Local(issuer) => local.push((order, issuer)),
-            Issuer::Remote(issuer) => signed.push((order, issuer)),
+        let in_use = pass.credentials.held().get(&wanted.name).cloned();
+        match (&wanted.issuer, offered(pass, wanted, in_use.as_ref())) {
+            (Issuer::Local(issuer), _) => local.push((order, issuer)),
+            (Issuer::Remote(_), Some(credential)) => taken.push(order.fill(pass, async { Ok(credential) }).await),
+            (Issuer::Remote(issuer), None) => signed.push((order, issuer)),
         }
     }
     let local = local.iter().map(|(order, issuer)| order.fill(pass, issue_locally(pass, issuer)));
@@ -119,7 +144,7 @@ pub async fn issue(pass: &Arc<Pass>, resources: Vec<&Arc<Resource>>, remote: &dy
         })
     });
     let (local, from_server) = tokio::join!(join_all(local), join_all(from_server));
-    local.into_iter().chain(from_server).collect()
+    local.into_iter().chain(from_server).chain(taken).collect()
 }
 
 struct Order<'a> {
