@@ -10,6 +10,7 @@ pub mod check;
 pub mod cli;
 pub mod cloud;
 pub mod daemon;
+pub mod diagnosis;
 pub mod digest;
 pub mod engine;
 pub mod facts;

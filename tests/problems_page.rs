@@ -11,13 +11,14 @@ const HEAD: &str = "\
 A problem has the same code in `status`, `systemctl status` and the journal. Its message names the place and the cause.
 This page is generated from `src/problem/codes.rs`.
 
-| Code | Next step |
-| --- | --- |
+| Code | Cause | Next step |
+| --- | --- | --- |
 ";
 
 #[test]
 fn the_page_lists_every_code() {
-    let rows: String = Code::ALL.iter().map(|code| format!("| `{code}` | {} |\n", code.hint())).collect();
+    let rows: String =
+        Code::ALL.iter().map(|code| format!("| `{code}` | {} | {} |\n", code.cause(), code.hint())).collect();
     let page = format!("{HEAD}{rows}");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();

@@ -4,6 +4,7 @@ pub mod cause;
 pub mod choice;
 mod companions;
 pub mod control;
+pub mod diagnose;
 pub mod drift;
 pub mod handle;
 mod lead;

@@ -9,10 +9,11 @@ use tracing::Instrument;
 
 pub use super::cause::Cause;
 use super::drift::Managed;
-use super::lead;
 use super::node::Node;
 use super::phases::{apply, fetch, hook, seed, warm_pool};
 use super::schedule::Urgency;
+use super::{diagnose, lead};
+use crate::cloud::Provider;
 use crate::cloud::aws::LifecycleState;
 use crate::digest::{Digest, Hasher};
 use crate::fetch::store::Location;
@@ -80,6 +81,8 @@ pub(super) struct Pass<'a> {
     pub changed: Vec<Id>,
     pub change_due_in: Option<Duration>,
     pub paused: bool,
+    /// Once the source has named it.
+    pub provider: Option<Provider>,
     /// What the state is if no error is found, and `Degraded` or `Failed` if one is.
     pub standing: Standing,
 }
@@ -100,8 +103,9 @@ impl Pass<'_> {
         node.inputs.send_replace(Inputs::default());
         let (retry, findings, changed, change_due_in) = Default::default();
         let (paused, standing) = (pause::is_set(), Standing::Down);
-        let mut pass = Pass { node, cause, retry, findings, changed, change_due_in, paused, standing };
+        let mut pass = Pass { node, cause, retry, findings, changed, change_due_in, paused, provider: None, standing };
         let halted = pass.phases().await.is_err();
+        diagnose::name_causes(&mut pass).await;
         pass.conclude(halted, began)
     }
 
@@ -116,9 +120,11 @@ impl Pass<'_> {
         }
         self.recover().await;
         let lead = lead::find(self).await?;
+        self.provider = Some(lead.provider);
         seed::run(self, lead.provider).await?;
         let config = fetch::run(self, lead).await?;
         warm_pool::run(self, &config).await?;
+        diagnose::name_leftovers(self, &config);
         let planned = apply::run(self, config).await?;
         hook::run(self, &planned.hooks).await
     }

@@ -1,10 +1,13 @@
 //! What went wrong, in the one form that `status`, the journal and the command line all show.
 
 mod codes;
+mod kinds;
+mod link;
 
 use std::fmt;
 
 pub use codes::Code;
+pub use link::Link;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;

@@ -1,5 +1,6 @@
 //! The live status of the process that is applying, and how others read it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -9,7 +10,8 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, broadcast, watch};
 
-use super::status::{PhaseStatus, State, Status};
+use super::joining::Joining;
+use super::status::{Finding, PhaseStatus, State, Status};
 use crate::problem::{Code, OrProblem, Result};
 use crate::progress::{Event, Progress};
 use crate::state::phases::{Phase, Phases};
@@ -43,9 +45,30 @@ pub enum Announcement<'a> {
 
 #[derive(Default)]
 struct Live {
+    /// As the passes have it.
     status: Status,
+    /// The findings of each task beside the passes, and the state that an error among them gives a ready node.
+    outside: BTreeMap<&'static str, (Vec<Finding>, State)>,
     /// Resources being worked on and what each waits for, oldest first.
     busy: Vec<(String, String)>,
+}
+
+impl Live {
+    fn whole(&self) -> Status {
+        let mut status = self.status.clone();
+        for (findings, state) in self.outside.values() {
+            if status.state.is_good() && findings.iter().any(Finding::is_error) {
+                status.state = *state;
+            }
+            status.problems.extend(findings.iter().filter(|found| !self.status.problems.contains(found)).cloned());
+        }
+        status.problems.sort_by_key(|finding| finding.severity);
+        if self.status.state == State::Ready && status.waiting_for.is_none() {
+            let overdue = status.node.as_ref().filter(|node| node.code.is_some());
+            status.waiting_for = overdue.and_then(Joining::awaited).map(str::to_owned);
+        }
+        status
+    }
 }
 
 impl Board {
@@ -65,7 +88,25 @@ impl Board {
     }
 
     pub fn status(&self) -> Status {
-        self.live().status.clone()
+        self.live().whole()
+    }
+
+    /// The state that the passes alone give the node.
+    pub fn own_state(&self) -> State {
+        self.live().status.state
+    }
+
+    /// For a task beside the passes: every status has these until it sets others. An error degrades a ready node.
+    pub fn set_findings(&self, origin: &'static str, findings: Vec<Finding>) {
+        self.set_findings_as(origin, findings, State::Degraded);
+    }
+
+    /// The same, where an error gives a ready node this state.
+    pub fn set_findings_as(&self, origin: &'static str, findings: Vec<Finding>, state: State) {
+        let earlier = self.live().outside.insert(origin, (findings.clone(), state));
+        if earlier.map_or(!findings.is_empty(), |earlier| earlier != (findings, state)) {
+            self.0.changed.notify_one();
+        }
     }
 
     pub fn edit(&self, edit: impl FnOnce(&mut Status)) {
@@ -133,11 +174,12 @@ impl Board {
     pub fn publish(&self) {
         // Locked throughout, so that an older status never replaces a newer.
         let live = self.live();
-        if let Err(error) = write(&live.status) {
+        let status = live.whole();
+        if let Err(error) = write(&status) {
             tracing::warn!("cannot write {}: {error}", paths::STATUS);
         }
-        (self.0.announce)(Announcement::Line(&live.status.line()));
-        self.0.published.send_replace(live.status.clone());
+        (self.0.announce)(Announcement::Line(&status.line()));
+        self.0.published.send_replace(status);
     }
 
     /// Publishes changes as they come, several at a time when they come fast.

@@ -4,6 +4,7 @@ pub mod board;
 pub mod certificates;
 pub mod changes;
 pub mod history;
+pub mod joining;
 pub mod status;
 pub mod style;
 pub mod text;

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::certificates::Expiry;
+use super::joining::Joining;
 use crate::digest::Digest;
 use crate::plan::Id;
 use crate::problem::{Code, Problem};
@@ -37,6 +38,9 @@ pub struct Status {
     pub last_change: Option<LastChange>,
     pub certificates: Vec<Expiry>,
     pub problems: Vec<Finding>,
+    /// From when kubelet starts.
+    #[serde(default)]
+    pub node: Option<Joining>,
 }
 
 impl Default for Status {
@@ -59,6 +63,7 @@ impl Default for Status {
             last_change: None,
             certificates: Vec::new(),
             problems: Vec::new(),
+            node: None,
         }
     }
 }
@@ -163,7 +168,7 @@ impl PhaseStatus {
     }
 }
 
-fn unix_now() -> f64 {
+pub fn unix_now() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 

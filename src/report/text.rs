@@ -18,6 +18,7 @@ pub fn write_status(out: &mut impl Write, status: &Status, style: Style) -> io::
     writeln!(out, "{:<13}{}{daemon}", "State", style.paint(tone, status.state))?;
     let rows = [
         ("Waiting for", status.waiting_for.clone()),
+        ("Node", status.node.as_ref().map(ToString::to_string)),
         ("Source", status.source.clone()),
         ("Config hash", status.config_hash.map(|hash| hash.to_string())),
         ("Revision", status.revision.map(|number| number.to_string())),
