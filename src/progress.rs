@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::report::boot::Timeline;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum Event {
@@ -30,15 +32,24 @@ pub enum Event {
 
 /// Cheap to clone, and to call from any thread. The default tells no one.
 #[derive(Clone, Default)]
-pub struct Progress(Option<Arc<dyn Fn(Event) + Send + Sync>>);
+pub struct Progress {
+    listener: Option<Arc<dyn Fn(Event) + Send + Sync>>,
+    pub timeline: Timeline,
+}
 
 impl Progress {
     pub fn new(listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(listener)))
+        Self { listener: Some(Arc::new(listener)), timeline: Timeline::default() }
+    }
+
+    #[must_use]
+    pub fn recorded_in(self, timeline: Timeline) -> Self {
+        Self { timeline, ..self }
     }
 
     pub fn tell(&self, event: Event) {
-        if let Some(listener) = &self.0 {
+        self.timeline.track(&event);
+        if let Some(listener) = &self.listener {
             listener(event);
         }
     }

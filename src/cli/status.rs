@@ -3,17 +3,30 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{Output, process};
+use super::process;
 use crate::daemon::watch::Watcher;
 use crate::problem::{Code, OrProblem, Result};
+use crate::report::boot::{self, Boot, Chart};
 use crate::report::status::{State, Status};
 use crate::report::{board, text};
 use crate::state::paths;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+    /// The waterfall, as a picture
+    Svg,
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long, short, value_enum, default_value_t)]
     output: Output,
+    /// Draw this boot, with its critical path
+    #[arg(long)]
+    waterfall: bool,
     /// Wait until the node is ready or warm
     #[arg(long)]
     wait: bool,
@@ -33,7 +46,14 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         process::block_on(async { tokio::time::timeout(limit, wait(accepted)).await.unwrap_or(Ok(())) })?;
     }
     let status = board::read()?;
+    let chart = || Boot::read().map(|boot| Chart::new(&boot, status.pid.is_some(), arguments.output == Output::Json));
     match arguments.output {
+        Output::Svg => chart().and_then(|chart| super::print(|out, _| boot::svg::write_svg(out, &chart)))?,
+        Output::Json if arguments.waterfall => super::print_json(&chart()?)?,
+        Output::Text if arguments.waterfall => {
+            let chart = chart()?;
+            super::print(|out, style| boot::text::write_waterfall(out, &chart, style))?;
+        }
         Output::Text => super::print(|out, style| text::write_status(out, &status, style))?,
         Output::Json => super::print_json(&status)?,
     }

@@ -1,7 +1,11 @@
 //! Starts the tasks that run beside the passes. None of them may hold up a pass, or the boot.
 
 use super::handle::Handle;
+use crate::report::{console, metrics};
 
 pub(super) fn start(handle: &Handle) {
     tokio::spawn(handle.board.clone().keep_published());
+    tokio::spawn(console::follow(handle.board.subscribe(), handle.settings.clone()));
+    tokio::spawn(metrics::keep_file(handle.board.subscribe(), handle.settings.clone()));
+    tokio::spawn(metrics::serve(handle.board.subscribe(), handle.settings.clone()));
 }

@@ -18,11 +18,13 @@ pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
         Some(work) => carry_out(pass, work, remote).await,
         None => pass.outcome.held().untouched = true,
     }
+    pass.progress.timeline.stage(if pass.has_failed() { "clean up" } else { "commit" });
     if let Some(work) = work.filter(|_| !pass.has_failed())
         && pass.check(None, pass.blocking(commit).await)
     {
         pass.blocking(move |pass| tidy_up(pass, &work.leftovers)).await.unwrap_or_else(|problem| pass.warn(problem));
     } else if pass.transaction.is_some() {
+        pass.progress.timeline.stage("roll back");
         undo::roll_back(pass).await;
     }
     conclude(pass).await
@@ -52,20 +54,24 @@ struct Work {
 
 /// `None` if it failed. The machine is then as it was.
 async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
+    pass.progress.timeline.stage("observe");
     let mut survey = surveyed(pass).await;
     pass.check(None, pass.blocking(certificates::store_adopted).await);
     let differs = !survey.findings.is_empty();
     if differs {
+        pass.progress.timeline.stage("prepare");
         prepare::prepare(pass, &survey, remote).await;
         if pass.has_failed() {
             return None;
         }
         // Now that the assets are here, it shows which files really differ, and whether each archive has its members.
+        pass.progress.timeline.stage("observe again");
         survey = surveyed(pass).await;
     }
     if pass.has_failed() {
         return None;
     }
+    pass.progress.timeline.stage("record");
     record(pass, survey, differs).await.inspect_err(|problem| _ = pass.check(None, Err(problem.clone()))).ok()
 }
 
@@ -110,6 +116,7 @@ fn owe_in_advance(pass: &Pass, survey: &Survey) {
 }
 
 async fn carry_out(pass: &Arc<Pass>, work: &Work, remote: &dyn Remote) {
+    pass.progress.timeline.stage("remove");
     if work.has_changes && pass.check(None, removal::remove(pass, &work.leftovers).await) {
         steps::change(pass, remote).await;
         // What had to wait for a unit may have made a restart of that same unit due.
@@ -117,6 +124,7 @@ async fn carry_out(pass: &Arc<Pass>, work: &Work, remote: &dyn Remote) {
             steps::change(pass, remote).await;
         }
     }
+    pass.progress.timeline.stage("check");
     let ((), synced) = tokio::join!(gate(pass, &work.pods), pass.blocking(sync_bulk_data));
     pass.check(None, synced);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::edit::Edit;
 use super::finding::{Finding, Weight};
@@ -16,13 +17,23 @@ use crate::problem::{Code, Problem, Result};
 
 pub async fn change(pass: &Arc<Pass>, remote: &dyn Remote) {
     let run = &Run { pass, remote, met: Mutex::default(), packages: Batch::default(), certificates: Batch::default() };
-    schedule::run(&order::graph(&pass.resources), |position| async move {
+    let (graph, timeline) = (&order::graph(&pass.resources), &pass.progress.timeline);
+    let ended = &Mutex::new(BTreeMap::new());
+    timeline.stage("change");
+    schedule::run(graph, |position| async move {
         let Some(resource) = pass.resources.get(position) else { return false };
         // What is going to be undone is not begun.
         if pass.transaction.is_some() && pass.has_failed() {
             return false;
         }
-        pass.check(Some(&resource.id), run.step(resource).await) && run.met.held().insert(resource.id())
+        let waits = graph.get(position).into_iter().flat_map(|waits| waits.needs.union(&waits.after));
+        let last = waits.filter_map(|earlier| Some((*ended.held().get(earlier)?, pass.resources.get(*earlier)?)));
+        let name = resource.id.to_string();
+        timeline.released(&name, last.max_by_key(|(at, _)| *at).map(|(_, it)| it.id.to_string()).as_deref());
+        let succeeded = pass.check(Some(&resource.id), run.step(resource).await);
+        timeline.ended(&name, succeeded);
+        ended.held().insert(position, Instant::now());
+        succeeded && run.met.held().insert(resource.id())
     })
     .await;
     pass.check(None, units::finish(pass).await);

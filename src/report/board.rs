@@ -1,16 +1,17 @@
 //! The live status of the process that is applying, and how others read it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{fs, io};
 
 use tokio::sync::{Notify, broadcast, watch};
 
+use super::boot::Timeline;
 use super::joining::Joining;
+use super::journal::News;
+use super::public;
 use super::status::{Finding, PhaseStatus, State, Status};
 use crate::problem::{Code, OrProblem, Result};
 use crate::progress::{Event, Progress};
@@ -30,6 +31,7 @@ pub struct Board(Arc<Shared>);
 
 struct Shared {
     live: Mutex<Live>,
+    timeline: Timeline,
     changed: Notify,
     updates: broadcast::Sender<Update>,
     published: watch::Sender<Status>,
@@ -51,6 +53,7 @@ struct Live {
     outside: BTreeMap<&'static str, (Vec<Finding>, State)>,
     /// Resources being worked on and what each waits for, oldest first.
     busy: Vec<(String, String)>,
+    news: News,
 }
 
 impl Live {
@@ -76,6 +79,7 @@ impl Board {
         let status = Status { daemon_running: is_daemon, pid: Some(std::process::id()), ..Status::default() };
         Self(Arc::new(Shared {
             live: Mutex::new(Live { status, ..Live::default() }),
+            timeline: Timeline::resume(),
             changed: Notify::new(),
             updates: broadcast::channel(512).0,
             published: watch::Sender::default(),
@@ -115,6 +119,7 @@ impl Board {
     }
 
     pub fn set_phase(&self, phase: PhaseStatus) {
+        self.0.timeline.phase(&phase);
         self.live().busy.clear();
         self.edit(|status| {
             status.waiting_for = None;
@@ -124,7 +129,9 @@ impl Board {
     }
 
     pub fn waiting_for(&self, what: impl Into<String>) {
-        self.edit(|status| status.waiting_for = Some(what.into()));
+        let what = what.into();
+        self.0.timeline.waiting_for(&what);
+        self.edit(|status| status.waiting_for = Some(what));
     }
 
     pub fn follow(&self) -> broadcast::Receiver<Update> {
@@ -142,6 +149,7 @@ impl Board {
             board.track(&event);
             board.0.updates.send(Update::Progress(event)).ok();
         })
+        .recorded_in(self.0.timeline.clone())
     }
 
     fn track(&self, event: &Event) {
@@ -173,8 +181,10 @@ impl Board {
 
     pub fn publish(&self) {
         // Locked throughout, so that an older status never replaces a newer.
-        let live = self.live();
+        let mut live = self.live();
         let status = live.whole();
+        self.0.timeline.save(&live.status);
+        live.news.log(&status);
         if let Err(error) = write(&status) {
             tracing::warn!("cannot write {}: {error}", paths::STATUS);
         }
@@ -192,13 +202,9 @@ impl Board {
     }
 }
 
-/// Anyone may read the status: it holds no secret. It is not synced, since it lasts for one boot.
+/// Anyone may read the status: it holds no secret.
 fn write(status: &Status) -> io::Result<()> {
-    let temporary = Path::new(paths::STATUS).with_added_extension("new");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&temporary)?;
-    file.set_permissions(fs::Permissions::from_mode(0o644))?;
-    file.write_all(&serde_json::to_vec(status)?)?;
-    fs::rename(temporary, paths::STATUS)
+    public::write(Path::new(paths::STATUS), &serde_json::to_vec(status)?)
 }
 
 /// The status as last published in this boot, or else what the persisted state tells.

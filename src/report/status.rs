@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::certificates::Expiry;
 use super::joining::Joining;
+use super::metrics::Counts;
 use crate::digest::Digest;
 use crate::plan::Id;
 use crate::problem::{Code, Problem};
@@ -34,6 +35,8 @@ pub struct Status {
     /// How many passes that process has finished.
     pub passes: u64,
     pub last_pass_seconds: Option<f64>,
+    #[serde(default)]
+    pub counts: Counts,
     pub phases: Vec<PhaseStatus>,
     pub last_change: Option<LastChange>,
     pub certificates: Vec<Expiry>,
@@ -59,6 +62,7 @@ impl Default for Status {
             waiting_for: None,
             passes: 0,
             last_pass_seconds: None,
+            counts: Counts::default(),
             phases: Phase::ALL.map(PhaseStatus::pending).into(),
             last_change: None,
             certificates: Vec::new(),

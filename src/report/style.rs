@@ -43,3 +43,14 @@ impl Style {
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }
+
+/// On one line, and with its middle left out if it has more characters than that.
+pub fn shortened(text: &str, most: usize) -> String {
+    // XML has no place for the last two.
+    let letters = text.chars().map(|c| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c });
+    let (length, kept) = (text.chars().count(), most.saturating_sub(3));
+    if length <= most {
+        return letters.collect();
+    }
+    letters.clone().take(kept / 2).chain("...".chars()).chain(letters.skip(length - kept.div_ceil(2))).collect()
+}

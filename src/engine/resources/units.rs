@@ -140,6 +140,7 @@ pub async fn apply(pass: &Arc<Pass>, id: &Id, unit: &Unit) -> Result<()> {
         state = pass.systemd.state(&unit.name).await?;
     }
     let Some(job) = job(pass, id, unit, &state).await? else { return Ok(()) };
+    pass.progress.timeline.lap(&id.to_string(), "syncing files, enabling units, reloading");
     if job != Job::Stop && (state.is_active() || state.is_failed()) {
         pass.systemd.reset_failed(&unit.name).await?;
     }

@@ -1,4 +1,6 @@
-//! A value that must never be printed.
+//! Values that must never be printed, and how they are kept out of text.
+
+pub mod shapes;
 
 use std::fmt;
 
