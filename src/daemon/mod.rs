@@ -3,10 +3,13 @@
 pub mod cause;
 pub mod choice;
 mod companions;
+mod conclusion;
 pub mod control;
 pub mod diagnose;
 pub mod drift;
+mod enact;
 pub mod handle;
+mod inputs;
 mod lead;
 pub mod node;
 pub mod pass;
@@ -18,6 +21,8 @@ pub mod schedule;
 mod setback;
 pub mod takeover;
 mod target;
+mod upgrade;
+mod upkeep;
 mod waker;
 pub mod watch;
 
@@ -84,7 +89,6 @@ async fn serve(hangup: Signal) -> Result<()> {
     let mut waker = Waker::new(hangup, queue, node.clients.aws.clone());
     node.lasting.extend(takeover::retire_nodeup().await.err());
     let inputs = node.inputs.subscribe();
-    let inputs = || inputs.borrow().clone();
 
     let (mut cause, mut failing_since) = (Cause::Start, None);
     loop {
@@ -94,13 +98,7 @@ async fn serve(hangup: Signal) -> Result<()> {
         waker.pass_begins();
         let interruption = async {
             sleep(UNINTERRUPTED).await;
-            loop {
-                // A pass that was restarted for its own writes would never end. The next one reads them.
-                match waker.news(&inputs()).await {
-                    Cause::Changed if inputs().are_written => {}
-                    news => break news,
-                }
-            }
+            waker.news(&inputs).await
         };
         let (report, next) = tokio::select! {
             ended = node.pass(cause.clone()) => ended,
@@ -117,7 +115,8 @@ async fn serve(hangup: Signal) -> Result<()> {
         let retry = retry.map(|((urgency, cause), since)| (schedule::retry(urgency, since.elapsed()), cause));
         let poll = (schedule::jittered(node.settings.daemon.poll_interval()), Cause::Poll);
         let due = next.change_due_in.map(|delay| (delay, Cause::Resume));
-        cause = waker.wait(&inputs(), retry.into_iter().chain(due).chain([poll])).await;
+        let read = inputs.borrow().clone();
+        cause = waker.wait(&read, retry.into_iter().chain(due).chain([poll])).await;
     }
 }
 

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::pass::{Cause, Inputs, Next, Pass, Report};
+use super::inputs::Inputs;
+use super::pass::{Cause, Next, Pass, Report};
+use super::upgrade::{self, Rendering};
 use crate::cloud::aws::{Aws, LifecycleState};
 use crate::digest::Digest;
 use crate::engine::Engine;
@@ -29,6 +31,12 @@ pub struct Node {
     pub(super) clients: Clients,
     pub(super) engine: Engine,
     pub(super) boot_id: String,
+    /// Stands for this program.
+    pub(super) build: Digest,
+    /// What another build made of the running revision, for as long as the node stays on that.
+    pub(super) earlier: Option<Rendering>,
+    /// Planning is pure, so the last plan serves until what it was made from changes.
+    last_plan: Option<(Config, bool, Planned)>,
     /// The last that were valid.
     pub(super) settings: Settings,
     pub(super) phases: Phases,
@@ -64,6 +72,9 @@ impl Node {
             engine: engine(&clients, &settings, &boot_id),
             clients,
             boot_id,
+            build: upgrade::build(),
+            earlier: None,
+            last_plan: None,
             settings,
             phases: Phases::default(),
             history: History::default(),
@@ -87,12 +98,18 @@ impl Node {
         Self { adjust, ..self }
     }
 
-    /// For this machine as it is now.
-    pub(super) fn plan(&self, config: &Config) -> Result<Planned> {
-        let mut planned = config.on_this_machine()?.plan(self.is_warm())?;
+    /// The config must have this machine's facts as they are now.
+    pub(super) fn plan(&mut self, here: Config) -> Result<Planned> {
+        let is_warm = self.is_warm();
+        if let Some((.., planned)) = self.last_plan.as_ref().filter(|(from, warm, _)| (from, *warm) == (&here, is_warm))
+        {
+            return Ok(planned.clone());
+        }
+        let mut planned = here.plan(is_warm)?;
         if let Some(adjust) = &self.adjust {
             planned.plan = adjust(Plan::clone(&planned.plan))?.into();
         }
+        self.last_plan = Some((here, is_warm, planned.clone()));
         Ok(planned)
     }
 

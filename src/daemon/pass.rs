@@ -1,74 +1,27 @@
-//! One pass through the phases, and the state that it leaves the node in.
+//! One pass through the phases, and the record of each phase's result.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tracing::Instrument;
 
 pub use super::cause::Cause;
-use super::drift::Managed;
+pub(super) use super::conclusion::Standing;
+pub use super::conclusion::{Next, Report};
+use super::inputs::Inputs;
 use super::node::Node;
 use super::phases::{apply, fetch, hook, seed, warm_pool};
 use super::schedule::Urgency;
-use super::{diagnose, lead};
+use super::{diagnose, lead, upgrade};
 use crate::cloud::Provider;
-use crate::cloud::aws::LifecycleState;
 use crate::digest::{Digest, Hasher};
 use crate::fetch::store::Location;
 use crate::plan::Id;
-use crate::problem::{Code, Problem, Result};
-use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
-use crate::settings;
-use crate::source::{Entry, aks};
+use crate::problem::{Code, Result};
+use crate::report::status::{Finding, PhaseStatus, State};
 use crate::state::phases::{Finished, Phase, Summary};
 use crate::state::{self, paths, pause};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub status: Status,
-    pub changed: Vec<Id>,
-    /// The revision that an operator's rollback made.
-    pub restored: Option<u32>,
-}
-
-impl Report {
-    /// Whether trying again at once is pointless.
-    pub fn is_final(&self) -> bool {
-        let is_settled = |found: &Finding| {
-            found.is_error() && (found.code == Code::AlreadyRegistered || found.code.awaits_decision())
-        };
-        let Status { state, problems, .. } = &self.status;
-        state.is_good() || *state == State::Degraded && problems.iter().any(is_settled)
-    }
-}
-
-/// What a pass leaves to do.
-pub struct Next {
-    pub retry: Option<(Urgency, Cause)>,
-    pub change_due_in: Option<Duration>,
-}
-
-/// What a pass has read, and so what a new one should follow a change of.
-#[derive(Clone)]
-pub struct Inputs {
-    pub files: Vec<PathBuf>,
-    /// Whether the plan that is being applied has some of those files, as a kops file asset with settings.
-    pub are_written: bool,
-    /// The lifecycle state, where there is one to poll.
-    pub lifecycle: Option<Option<LifecycleState>>,
-    /// The plan that the machine has been brought in line with.
-    pub managed: Option<Arc<Managed>>,
-}
-
-impl Default for Inputs {
-    fn default() -> Self {
-        let mut files = Entry::discovered_at();
-        files.extend([settings::MAIN_FILE, settings::DROP_INS].map(PathBuf::from));
-        Self { files, are_written: false, lifecycle: None, managed: None }
-    }
-}
 
 /// The pass cannot go on. The reason is among its findings.
 pub(super) struct Halt;
@@ -76,7 +29,7 @@ pub(super) struct Halt;
 pub(super) struct Pass<'a> {
     pub node: &'a mut Node,
     pub cause: Cause,
-    retry: Option<Urgency>,
+    pub retry: Option<Urgency>,
     pub findings: Vec<Finding>,
     pub changed: Vec<Id>,
     pub change_due_in: Option<Duration>,
@@ -85,16 +38,6 @@ pub(super) struct Pass<'a> {
     pub provider: Option<Provider>,
     /// What the state is if no error is found, and `Degraded` or `Failed` if one is.
     pub standing: Standing,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
-    NoConfig,
-    /// It has a config, which it may only report on.
-    Reporting,
-    Down,
-    Warm,
-    Running,
 }
 
 impl Pass<'_> {
@@ -116,6 +59,7 @@ impl Pass<'_> {
             self.node.phases = self.or_halt(phases)?.unwrap_or_default();
             let history = state::load_or_set_aside(Path::new(paths::HISTORY), &mut self.node.lasting);
             self.node.history = self.or_halt(history)?.unwrap_or_default();
+            self.node.earlier = upgrade::earlier(self.node.build, &mut self.node.lasting);
             self.node.started = true;
         }
         self.recover().await;
@@ -170,8 +114,7 @@ impl Pass<'_> {
         self.node.phases.finished.insert(phase, finished.clone());
         if earlier.is_none() {
             tracing::info!(phase = %phase, "{phase}: {} ({:.2} s)", finished.summary.detail, finished.seconds);
-            // The failure is among the findings. A node with a full disk must still come up.
-            self.persist().ok();
+            self.persist();
         }
         self.show(phase, &finished);
     }
@@ -182,16 +125,19 @@ impl Pass<'_> {
         Halt
     }
 
-    /// Makes the phase run again, even after a crash, whatever its key then is.
-    pub fn forget(&mut self, phase: Phase) -> Result<(), Halt> {
-        match self.node.phases.finished.remove(&phase) {
-            Some(_) => self.persist(),
-            None => Ok(()),
-        }
+    /// Makes the phase run again, even after a crash, whatever its key then is. Gives whether that is on disk.
+    pub fn forget(&mut self, phase: Phase) -> bool {
+        self.node.phases.finished.remove(&phase).is_none() || self.persist()
     }
 
-    pub fn persist(&mut self) -> Result<(), Halt> {
-        self.or_halt(state::save(Path::new(paths::PHASES), &self.node.phases))
+    pub fn persist(&mut self) -> bool {
+        self.wrote(state::save(Path::new(paths::PHASES), &self.node.phases))
+    }
+
+    /// Whether a write of state succeeded. A failure is among the findings, and does not end the pass: a node with a
+    /// full disk must still come up, and go back.
+    pub fn wrote(&mut self, result: Result<()>) -> bool {
+        self.or_halt(result).is_ok()
     }
 
     pub fn or_halt<T>(&mut self, result: Result<T>) -> Result<T, Halt> {
@@ -216,71 +162,6 @@ impl Pass<'_> {
         let warnings = finished.summary.warnings.iter().cloned();
         self.findings.extend(warnings.map(|warning| Finding::warning(warning).in_phase(phase)));
     }
-
-    fn conclude(mut self, halted: bool, began: Instant) -> (Report, Next) {
-        let any_error = self.findings.iter().any(Finding::is_error);
-        let state = match self.standing {
-            Standing::NoConfig => State::Waiting,
-            Standing::Reporting => State::Degraded,
-            Standing::Down => State::Failed,
-            _ if any_error => State::Degraded,
-            Standing::Warm => State::Warm,
-            Standing::Running => State::Ready,
-        };
-        let may_pass = |finding: &Finding| finding.is_error() && !finding.code.awaits_decision();
-        match state {
-            State::Failed => self.retry(Urgency::High),
-            State::Degraded if self.retry.is_none() && self.findings.iter().any(may_pass) => {
-                self.retry(Urgency::Medium)
-            }
-            _ => {}
-        }
-        let calls_for_fetch = |finding: &Finding| {
-            finding.phase != Some(Phase::CompleteLifecycleHook) && (may_pass(finding) || finding.code.will_pass())
-        };
-        let cause = if self.findings.iter().any(calls_for_fetch) { Cause::Retry } else { Cause::Resume };
-        let next = Next { retry: self.retry.map(|urgency| (urgency, cause)), change_due_in: self.change_due_in };
-        if self.paused {
-            let problem = Problem::new(Code::Paused, "new configs and drift are only reported");
-            self.findings.push(Finding::warning(problem));
-        }
-        let mut problems: Vec<Finding> = Vec::new();
-        for finding in self.findings.into_iter().chain(self.node.lasting.iter().cloned().map(Finding::warning)) {
-            if !problems.iter().any(|seen| (seen.code, &seen.message) == (finding.code, &finding.message)) {
-                problems.push(finding);
-            }
-        }
-        problems.sort_by_key(|finding| finding.severity);
-        let board = &self.node.board;
-        log_news(&board.status(), state, &problems);
-        board.edit(|status| {
-            status.state = state;
-            status.problems = problems;
-            status.passes += 1;
-            status.last_pass_seconds = Some(began.elapsed().as_micros() as f64 / 1e6);
-            status.paused = self.paused;
-            status.revision = self.node.history.current().map(|entry| entry.number);
-            status.last_change.clone_from(&self.node.phases.last_change);
-            status.config_hash = self.node.phases.applied_hash.or(status.config_hash);
-            status.waiting_for = match state {
-                State::Waiting => status.source.as_ref().map(|source| format!("a config at {source}")),
-                State::Warm => Some("Auto Scaling to put the instance into service".to_owned()),
-                State::Failed => Some("the next attempt, or a change to the input".to_owned()),
-                _ => None,
-            };
-            for phase in status.phases.iter_mut().filter(|phase| halted && phase.state == PhaseState::Running) {
-                phase.update_clock();
-                *phase = PhaseStatus::failed(phase.name, phase.seconds);
-            }
-        });
-        let status = board.status();
-        if (self.node.follows_aks || Path::new(aks::CONFIG).exists())
-            && let Err(problem) = aks::report(&status)
-        {
-            tracing::warn!(problem = %problem.code, "{}", problem.message);
-        }
-        (Report { status, changed: self.changed, restored: self.node.restored.take() }, next)
-    }
 }
 
 /// A phase that has begun.
@@ -298,20 +179,4 @@ impl Running {
 
 fn seconds_since(began: Instant) -> f64 {
     (began.elapsed().as_secs_f64() * 1000.0).round() / 1000.0
-}
-
-/// A problem that persists is logged once, not on every attempt.
-fn log_news(before: &Status, state: State, problems: &[Finding]) {
-    for finding in problems.iter().filter(|finding| !before.problems.contains(finding)) {
-        let Finding { code, message, hint, .. } = finding;
-        let phase = finding.phase.map(tracing::field::display);
-        let resource = finding.resource.as_ref().map(tracing::field::display);
-        match finding.severity {
-            Severity::Error => tracing::error!(problem = %code, phase, resource, hint, "{message} [{code}]"),
-            Severity::Warning => tracing::warn!(problem = %code, phase, resource, hint, "{message} [{code}]"),
-        }
-    }
-    if state != before.state {
-        tracing::info!("the node's state is now {state}");
-    }
 }

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::choice::{self, Choice};
 use super::node::{boot_id, engine};
+use super::upgrade::{self, Rendering};
 use crate::cloud::aws::{LIFECYCLE_PATH, LifecycleState};
 use crate::engine::Change;
 use crate::facts::Facts;
-use crate::plan::{self, Concern};
+use crate::plan::{Concern, Outline};
 use crate::problem::Result;
 use crate::settings::Settings;
 use crate::source::{Clients, Config, Entry, Planned, native};
@@ -48,7 +49,13 @@ pub async fn of_this_machine(source: Option<&String>) -> Result<Preview> {
 
     let concerns = match state::load::<Config>(Path::new(paths::APPLIED))? {
         Some(running) => {
-            plan::compare(&running.with_identity_of(&config).on_this_machine()?.plan(warm)?.plan, &planned.plan)
+            let is_same = running.hash() == config.hash();
+            let rendered = state::load::<Rendering>(Path::new(paths::RENDERED)).ok().flatten();
+            let outline = match rendered.and_then(|rendered| rendered.outline_of(&running, warm)) {
+                Some(outline) => outline,
+                None => Outline::of(&running.with_identity_of(&config).on_this_machine()?.plan(warm)?.plan),
+            };
+            upgrade::concerns(&outline, &planned.plan, is_same)
         }
         None => Vec::new(),
     };

@@ -14,44 +14,59 @@ use crate::state::history::{self, Attempt, History, Rejected, Revision, Verdict}
 use crate::state::{self, paths};
 
 /// The change holds for this process even if it cannot be written: a full disk must not bring a bad revision back.
-pub fn edit(pass: &mut Pass<'_>, change: impl FnOnce(&mut History)) -> Result<(), Halt> {
+/// Gives whether it is on disk.
+pub fn edit(pass: &mut Pass<'_>, change: impl FnOnce(&mut History)) -> bool {
     let before = pass.node.history.clone();
     change(&mut pass.node.history);
-    if pass.node.history == before {
-        return Ok(());
-    }
-    pass.or_halt(state::save(Path::new(paths::HISTORY), &pass.node.history))
+    pass.node.history == before || pass.wrote(state::save(Path::new(paths::HISTORY), &pass.node.history))
 }
 
 /// What was decided about a config lapses when the input moves on.
 pub fn follow_input(pass: &mut Pass<'_>, fetched: Digest) -> Result<(), Halt> {
     let overtaken = pass.node.history.attempt.filter(|attempt| attempt.one_way && attempt.hash != fetched);
-    if let Some(config) = overtaken.and_then(|attempt| load(attempt.hash).ok()) {
-        // The machine may have moved, so a return to the old config is a change like any other, and may be held.
-        make_running(pass, &config)?;
+    // The machine may have moved, so a return to the old config is a change like any other, and may be held.
+    if overtaken.and_then(|attempt| load(attempt.hash).ok()).is_some_and(|config| !make_running(pass, &config)) {
+        return Err(Halt);
     }
+    let build = pass.node.build;
     let lapse = |history: &mut History| {
-        history.rejected.take_if(|rejected| !rejected.hashes.contains(&fetched));
+        history.rejected.take_if(|it| !it.hashes.contains(&fetched) || it.build.is_some_and(|of| of != build));
         history.attempt.take_if(|attempt| attempt.hash != fetched);
         history.put_off.take_if(|put_off| put_off.hash != fetched);
     };
-    edit(pass, lapse).ok();
+    edit(pass, lapse);
     Ok(())
 }
 
-/// Before the first change, so that even an attempt that takes the machine down is counted.
-pub fn note_attempt(pass: &mut Pass<'_>, config: &Config, attempt: Attempt) -> Result<(), Halt> {
-    if attempt.one_way {
-        pass.or_halt(state::save(&History::config_path(attempt.hash), config))?;
-    }
+/// Before the first change, so that even an attempt that takes the machine down is counted. Gives whether it is.
+pub fn note_attempt(pass: &mut Pass<'_>, config: &Config, attempt: Attempt) -> bool {
     let before = pass.node.history.attempt;
-    edit(pass, |history| history.attempt = Some(attempt)).inspect_err(|Halt| pass.node.history.attempt = before)
+    let is_saved = (!attempt.one_way || pass.wrote(state::save(&History::config_path(attempt.hash), config)))
+        && edit(pass, |history| history.attempt = Some(attempt));
+    if !is_saved {
+        pass.node.history.attempt = before;
+    }
+    is_saved
 }
 
-/// The failure to write is among the findings, and must not keep the node from going back.
 pub fn reject(pass: &mut Pass<'_>, hash: Digest, reason: &str) {
-    let rejected = Rejected { hashes: vec![hash], reason: reason.to_owned() };
-    edit(pass, |history| (history.rejected, history.attempt) = (Some(rejected), None)).ok();
+    // Where the fault may lie in how this build renders the config, another build may try it.
+    let build = pass.node.earlier.is_some().then_some(pass.node.build);
+    edit(pass, |history| {
+        // The source may still ask for a later config that was given up before this one.
+        let earlier = history.rejected.take().into_iter().flat_map(|rejected| rejected.hashes);
+        let hashes = earlier.filter(|other| *other != hash).chain([hash]).collect();
+        (history.rejected, history.attempt) = (Some(Rejected { hashes, reason: reason.to_owned(), build }), None);
+    });
+}
+
+/// A revision that was listed as applied has failed after all.
+pub fn withdraw(pass: &mut Pass<'_>, number: u32, cause: &Problem) {
+    edit(pass, |history| {
+        for entry in history.entries.iter_mut().filter(|entry| entry.number == number) {
+            (entry.result, entry.problem) = (Verdict::RolledBack, Some(cause.clone()));
+        }
+    });
 }
 
 pub fn load(hash: Digest) -> Result<Config> {
@@ -90,11 +105,13 @@ fn entry(pass: &Pass<'_>, config: &Config, result: Verdict, changes: usize) -> R
     }
 }
 
-/// From here on, it is this config that a new one is compared with.
-pub fn make_running(pass: &mut Pass<'_>, config: &Config) -> Result<(), Halt> {
-    pass.or_halt(state::save(Path::new(paths::APPLIED), config))?;
-    pass.node.phases.applied_hash = Some(config.hash());
-    Ok(())
+/// From here on, it is this config that a new one is compared with. Gives whether that is on disk.
+pub fn make_running(pass: &mut Pass<'_>, config: &Config) -> bool {
+    let is_saved = pass.wrote(state::save(Path::new(paths::APPLIED), config));
+    if is_saved {
+        pass.node.phases.applied_hash = Some(config.hash());
+    }
+    is_saved
 }
 
 /// `restores` is the revision that an operator went back to, with the config that the source asks for.
@@ -112,14 +129,17 @@ pub fn note_success(
         let hashes = newer.chain([fetched]).filter(|other| *other != hash).collect();
         let reason = format!("an operator went back to revision {number}");
         // First, so that a crash cannot let the newer config in again.
-        edit(pass, |history| history.rejected = Some(Rejected { hashes, reason }))?;
+        if !edit(pass, |history| history.rejected = Some(Rejected { hashes, reason, build: None })) {
+            return Err(Halt);
+        }
     }
-    pass.or_halt(state::save(&History::config_path(hash), config))?;
-    make_running(pass, config)?;
+    if !pass.wrote(state::save(&History::config_path(hash), config)) || !make_running(pass, config) {
+        return Err(Halt);
+    }
     let is_new = pass.node.history.current().is_none_or(|current| current.config_hash != hash);
     let revision =
         Revision { restores: restores.map(|(number, _)| number), ..entry(pass, config, Verdict::Applied, changes) };
-    edit(pass, |history| {
+    let is_saved = edit(pass, |history| {
         history.attempt.take_if(|attempt| attempt.hash == hash);
         history.put_off.take_if(|put_off| put_off.hash == hash);
         history.rejected.take_if(|rejected| rejected.hashes.contains(&hash));
@@ -133,7 +153,10 @@ pub fn note_success(
         if is_new {
             history.add(revision);
         }
-    })?;
+    });
+    if !is_saved {
+        return Err(Halt);
+    }
     prune(pass, hash);
     Ok(())
 }
@@ -141,8 +164,7 @@ pub fn note_success(
 /// Gives the revision's number.
 pub fn note_failure(pass: &mut Pass<'_>, config: &Config, result: Verdict, changes: usize, problem: &Problem) -> u32 {
     let revision = Revision { problem: Some(problem.clone()), ..entry(pass, config, result, changes) };
-    // The failure to write is among the findings, and must not keep the node from going back.
-    edit(pass, |history| history.add(revision)).ok();
+    edit(pass, |history| history.add(revision));
     pass.node.history.entries.last().map_or(0, |last| last.number)
 }
 

@@ -1,25 +1,24 @@
 //! What follows an apply that failed: going back, and whether the config is tried again.
 
+use super::enact::{carry_out, findings, note_changes, refusal};
 use super::pass::{Halt, Pass, Standing};
-use super::phases::apply::{carry_out, findings, has, note_changes, refusal, watch_over};
-use super::revisions;
 use super::schedule::Urgency;
 use super::target::{Move, Step, Target};
+use super::{revisions, upkeep};
 use crate::engine::{OnFailure, Outcome, Policy};
 use crate::problem::{Code, Problem};
 use crate::report::status::Finding;
 use crate::source::{Config, Planned};
-use crate::state::history::{History, Rejected, Verdict};
+use crate::state::history::Verdict;
 use crate::state::phases::Phase;
 
-/// Gives the plan that the node runs on instead, if it does. A failure to write state is among the findings, and
-/// never keeps the node from going back.
+/// Gives the plan that the node runs on instead, if it does.
 pub async fn handle(pass: &mut Pass<'_>, target: Target, outcome: &Outcome, is_refused: bool) -> Result<Planned, Halt> {
-    let Target { config, planned, step } = target;
+    let Target { config, planned, step, .. } = target;
     let Some((_, cause)) = outcome.errors.first() else { return Err(Halt) };
     match step {
         Step::Move(step) if outcome.untouched => {
-            revisions::edit(pass, |history| history.attempt = None).ok();
+            revisions::edit(pass, |history| history.attempt = None);
             return stay_on(pass, step.from.planned).await;
         }
         // Where the engine did not go back, as when only the cluster objects, applying the old plan does.
@@ -29,15 +28,15 @@ pub async fn handle(pass: &mut Pass<'_>, target: Target, outcome: &Outcome, is_r
         }
         Step::Move(_) => {
             revisions::note_failure(pass, &config, Verdict::Failed, outcome.changed.len(), cause);
-            revisions::make_running(pass, &config).ok();
+            revisions::make_running(pass, &config);
         }
-        Step::Stay if has(outcome, Code::Unhealthy) && !pass.node.is_warm() => give_up_if_untried(pass, &config, cause),
+        Step::Stay if outcome.has(Code::Unhealthy) && !pass.node.is_warm() => give_up_if_untried(pass, &config, cause),
         Step::Stay | Step::First => {}
     }
     // A node that has been up, and still answers, is degraded rather than failed.
     if pass.node.phases.applied_hash.is_some()
         && !is_refused
-        && !has(outcome, Code::Unhealthy)
+        && !outcome.has(Code::Unhealthy)
         && pass.node.engine.is_healthy(&planned.plan).await
     {
         pass.standing = Standing::Running;
@@ -52,11 +51,11 @@ fn reason(number: u32, cause: &Problem) -> String {
 fn judge(pass: &mut Pass<'_>, config: &Config, step: &Move, outcome: &Outcome, cause: &Problem) {
     let reason =
         reason(revisions::note_failure(pass, config, Verdict::RolledBack, outcome.changed.len(), cause), cause);
-    let is_blameless = cause.code.is_outage() || cause.code == Code::StateUnwritable || cause.is_full_disk();
+    let is_blameless = cause.code.is_outage() || cause.code == Code::StateUnwritable || cause.is_disk_full;
     if step.restores.is_some() || is_blameless {
-        revisions::edit(pass, |history| history.attempt = None).ok();
+        revisions::edit(pass, |history| history.attempt = None);
     } else if outcome.errors.iter().all(|(_, problem)| problem.code.is_circumstance()) {
-        revisions::edit(pass, |history| history.attempt.iter_mut().for_each(|attempt| attempt.allowed = false)).ok();
+        revisions::edit(pass, |history| history.attempt.iter_mut().for_each(|attempt| attempt.allowed = false));
         // Each attempt may restart units twice.
         pass.retry(Urgency::Low);
     } else {
@@ -74,17 +73,9 @@ fn give_up_if_untried(pass: &mut Pass<'_>, config: &Config, cause: &Problem) {
         return;
     };
     let Some(older) = history.previous(hash).and_then(|older| revisions::load(older.config_hash).ok()) else { return };
-    let mark = |history: &mut History| {
-        for entry in history.entries.iter_mut().filter(|entry| entry.number == number) {
-            (entry.result, entry.problem) = (Verdict::RolledBack, Some(cause.clone()));
-        }
-        // The source may still ask for a later config that was given up before this one.
-        let mut hashes = history.rejected.take().map(|rejected| rejected.hashes).unwrap_or_default();
-        hashes.push(hash);
-        history.rejected = Some(Rejected { hashes, reason: reason(number, cause) });
-    };
-    revisions::edit(pass, mark).ok();
-    revisions::make_running(pass, &older).ok();
+    revisions::withdraw(pass, number, cause);
+    revisions::reject(pass, hash, &reason(number, cause));
+    revisions::make_running(pass, &older);
 }
 
 /// A new config that cannot be had must not keep the node from what the old one needs after a boot or a wake-up.
@@ -92,12 +83,12 @@ async fn stay_on(pass: &mut Pass<'_>, planned: Planned) -> Result<Planned, Halt>
     let mut outcome = carry_out(pass, &planned, &Policy { on_failure: OnFailure::Stay, ..Policy::default() }).await;
     let refusal = refusal(pass, &planned, &outcome).await;
     outcome.errors.extend(refusal.map(|problem| (None, problem)));
-    note_changes(pass, &outcome).ok();
+    note_changes(pass, &outcome);
     let is_healthy = outcome.errors.is_empty();
     pass.findings.extend(findings(outcome));
     if !is_healthy {
         return Err(Halt);
     }
-    watch_over(pass, &planned).await?;
+    upkeep::watch_over(pass, &planned).await;
     Ok(planned)
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use time::OffsetDateTime;
 
 use super::cause::{Order, Request};
+use super::node::Node;
 use super::pass::{Halt, Pass};
-use super::revisions;
+use super::{revisions, upgrade};
 use crate::digest::Digest;
-use crate::plan::{self, Concern};
+use crate::plan::{Concern, Outline};
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::source::kops::boot::{Boot, Origin};
@@ -24,7 +25,20 @@ const MAX_ATTEMPTS: u32 = 8;
 pub struct Target {
     pub config: Config,
     pub planned: Planned,
+    /// Stands for the facts that it was planned with.
+    pub facts: Digest,
     pub step: Step,
+}
+
+impl Target {
+    /// For this machine as it is now.
+    pub fn new(node: &mut Node, config: Config, step: Step) -> Result<Self> {
+        let here = config.on_this_machine()?;
+        // Not the accounts and files among the facts, since an apply changes those itself.
+        let facts = (config.facts(), &config.own.facts, &here.facts().env, &here.facts().os_release);
+        let facts = Digest::of(serde_json::to_vec(&facts).unwrap_or_default());
+        Ok(Self { planned: node.plan(here)?, config, facts, step })
+    }
 }
 
 pub enum Step {
@@ -51,10 +65,9 @@ pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Ha
     }
     revisions::follow_input(pass, hash)?;
     let is_rollback = matches!(request.order, Order::Rollback(_));
-    if !is_rollback && pass.node.phases.applied_hash == Some(hash) {
-        return target(pass, fetched, Step::Stay).map(Some);
-    }
-    let Some(applied) = applied(pass)? else {
+    let is_known_to_run = !is_rollback && pass.node.phases.applied_hash == Some(hash);
+    let applied = if is_known_to_run { Some(fetched.clone()) } else { applied(pass)? };
+    let Some(applied) = applied else {
         let refusal = match request.order {
             Order::Rollback(_) => Some(Problem::new(Code::RollbackImpossible, "no revision has been applied yet")),
             Order::Look => standstill(pass),
@@ -62,17 +75,20 @@ pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Ha
         };
         return match refusal {
             Some(problem) => Ok(decline(pass, problem, None)),
-            None => target(pass, fetched, Step::First).map(Some),
+            None => first(pass, fetched),
         };
     };
-    if !is_rollback && applied.hash() == hash {
-        return target(pass, fetched, Step::Stay).map(Some);
-    }
-    let applied = applied.with_identity_of(&fetched);
-    let running = match pass.node.plan(&applied) {
+    let is_same = !is_rollback && applied.hash() == hash;
+    let applied = if is_same { fetched.clone() } else { applied.with_identity_of(&fetched) };
+    let mut running = match Target::new(pass.node, applied, Step::Stay) {
         // With nothing to compare with or to go back to, only an operator can tell that it is safe.
-        Err(_) if request.allow_disruption && !is_rollback => return target(pass, fetched, Step::First).map(Some),
-        planned => Target { planned: pass.or_halt(planned)?, config: applied, step: Step::Stay },
+        Err(_) if request.allow_disruption && !is_rollback => return first(pass, fetched),
+        running => pass.or_halt(running)?,
+    };
+    let outline = match upgrade::hold_back(pass, &mut running) {
+        Some(earlier) => earlier,
+        None if is_same => return Ok(Some(running)),
+        None => Outline::of(&running.planned.plan),
     };
     let (config, restores) = match request.order {
         Order::Rollback(number) => match revisions::find(pass, number, running.config.hash()) {
@@ -81,27 +97,29 @@ pub fn choose(pass: &mut Pass<'_>, fetched: Config) -> Result<Option<Target>, Ha
         },
         _ => (fetched, None),
     };
-    let planned = match pass.node.plan(&config) {
-        Ok(planned) => planned,
+    let new = match Target::new(pass.node, config, Step::First) {
+        Ok(new) => new,
         Err(problem) => return Ok(decline(pass, problem, Some(running))),
     };
-    let concerns = plan::compare(&running.planned.plan, &planned.plan);
-    if let Some(problem) = obstacle(pass, &request, &running.config, &config, &concerns) {
+    let concerns = upgrade::concerns(&outline, &new.planned.plan, is_same);
+    if let Some(problem) = obstacle(pass, &request, &running.config, &new.config, &concerns) {
+        let problem = if is_same { problem.at("this nodeupd renders the config differently") } else { problem };
         return Ok(decline(pass, problem, Some(running)));
     }
     // Packages and commands stay as they are while the rest goes back. A newer etcd or a new CA allows not even that.
     let is_reversible = !concerns.iter().any(|concern| concern.one_way);
     let earlier = pass.node.history.attempt.filter(|_| request.order == Order::Look).map_or(0, |attempt| attempt.count);
     let allowed = concerns.iter().any(|concern| concern.disruptive);
-    let attempt = Attempt { hash: config.hash(), count: earlier.saturating_add(1), allowed, one_way: !is_reversible };
-    if revisions::note_attempt(pass, &config, attempt).is_err() {
+    let (hash, count) = (new.config.hash(), earlier.saturating_add(1));
+    if !revisions::note_attempt(pass, &new.config, Attempt { hash, count, allowed, one_way: !is_reversible }) {
         return Ok(Some(running));
     }
-    Ok(Some(Target { config, planned, step: Step::Move(Box::new(Move { from: running, is_reversible, restores })) }))
+    Ok(Some(Target { step: Step::Move(Box::new(Move { from: running, is_reversible, restores })), ..new }))
 }
 
-fn target(pass: &mut Pass<'_>, config: Config, step: Step) -> Result<Target, Halt> {
-    Ok(Target { planned: pass.or_halt(pass.node.plan(&config))?, config, step })
+fn first(pass: &mut Pass<'_>, config: Config) -> Result<Option<Target>, Halt> {
+    let target = Target::new(pass.node, config, Step::First);
+    pass.or_halt(target).map(Some)
 }
 
 fn decline(pass: &mut Pass<'_>, problem: Problem, instead: Option<Target>) -> Option<Target> {
@@ -153,7 +171,7 @@ fn obstacle(
         let rejected = pass.node.history.rejected.as_ref().filter(|rejected| rejected.hashes.contains(&hash));
         let rejected = rejected.map(|rejected| Problem::new(Code::RolledBack, &rejected.reason));
         if let Some(problem) = rejected.or_else(|| standstill(pass)) {
-            revisions::edit(pass, |history| history.attempt = None).ok();
+            revisions::edit(pass, |history| history.attempt = None);
             return Some(problem);
         }
     }
@@ -190,7 +208,7 @@ fn put_off(pass: &mut Pass<'_>, hash: Digest) -> Option<Problem> {
     // A time beyond the spread means that the clock or the setting has changed.
     let drawn = pass.node.history.put_off.filter(|drawn| drawn.hash == hash && drawn.until <= now + spread);
     let until = drawn.map_or_else(|| now + fastrand::i64(0..=spread), |drawn| drawn.until);
-    revisions::edit(pass, |history| history.put_off = Some(PutOff { hash, until })).ok();
+    revisions::edit(pass, |history| history.put_off = Some(PutOff { hash, until }));
     if until <= now {
         return None;
     }

@@ -1,17 +1,19 @@
 //! Waits for a reason to run a pass.
 
 use std::future::pending;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tokio::signal::unix::Signal;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::control::{Job, Request};
 use super::drift::Sentry;
-use super::pass::{Cause, Inputs, Report};
+use super::inputs::Inputs;
+use super::pass::{Cause, Report};
 use super::schedule::{self, LIFECYCLE_IN_SERVICE, LIFECYCLE_WHILE_WARM};
 use super::watch::Watcher;
 use crate::cloud::aws::{Aws, LifecycleState};
@@ -72,7 +74,7 @@ impl Waker {
         });
         let drift = inputs.managed.as_ref().map(|managed| self.sentry.alarm(managed));
         tokio::select! {
-            cause = self.news.next(inputs) => cause,
+            cause = self.news.next(inputs, &|_| false) => cause,
             Some(cause) = OptionFuture::from(due) => cause,
             Some(()) = OptionFuture::from(drift) => {
                 self.overtaken = timer;
@@ -81,10 +83,12 @@ impl Waker {
         }
     }
 
-    /// Word from an operator, or a change of input. Safe to cancel: none of it is lost.
-    pub async fn news(&mut self, inputs: &Inputs) -> Cause {
-        self.news.watch(inputs);
-        self.news.next(inputs).await
+    /// During a pass: word from an operator, or a change of input. Safe to cancel: none of it is lost.
+    pub async fn news(&mut self, inputs: &watch::Receiver<Inputs>) -> Cause {
+        let so_far = inputs.borrow().clone();
+        self.news.watch(&so_far);
+        // A pass that was restarted for its own writes would never end. The next one reads them.
+        self.news.next(&so_far, &|path| inputs.borrow().is_own_write(path)).await
     }
 }
 
@@ -93,11 +97,11 @@ impl News {
         self.missed |= self.watcher.as_mut().is_some_and(|watcher| watcher.watch(inputs.files.iter().cloned()));
     }
 
-    async fn next(&mut self, inputs: &Inputs) -> Cause {
+    async fn next(&mut self, inputs: &Inputs, can_wait: &dyn Fn(&Path) -> bool) -> Cause {
         let file_changed = async {
-            match &mut self.watcher {
-                Some(watcher) => watcher.changed().await,
-                None => pending().await,
+            let Some(watcher) = &mut self.watcher else { return pending().await };
+            while watcher.changed().await.is_some_and(|path| can_wait(&path)) {
+                self.missed = true;
             }
         };
         let lifecycle_changed = inputs.lifecycle.as_ref().map(|known| lifecycle_change(&self.aws, known));

@@ -83,11 +83,14 @@ impl Watcher {
         self.events.watches().add(folder, mask).ok()
     }
 
-    /// Returns when something may have changed. Safe to cancel.
-    pub async fn changed(&mut self) {
+    /// Returns when something may have changed, with its path if that is known. Safe to cancel.
+    pub async fn changed(&mut self) -> Option<PathBuf> {
         while let Some(Ok(event)) = self.events.next().await {
-            if self.matters(&event) {
-                return;
+            if event.mask.intersects(EventMask::Q_OVERFLOW | EventMask::UNMOUNT) {
+                return None;
+            }
+            if let Some(path) = self.path_of(&event) {
+                return Some(path);
             }
         }
         // The descriptor is broken. The poll still finds changes.
@@ -100,11 +103,9 @@ impl Watcher {
         while let Some(Some(Ok(_))) = self.events.next().now_or_never() {}
     }
 
-    fn matters(&self, event: &EventOwned) -> bool {
-        if event.mask.intersects(EventMask::Q_OVERFLOW | EventMask::UNMOUNT) {
-            return true;
-        }
-        let Some(name) = &event.name else { return false };
+    /// `None` if the event does not matter.
+    fn path_of(&self, event: &EventOwned) -> Option<PathBuf> {
+        let name = event.name.as_ref()?;
         let concerned =
             |watch: &&Watch| watch.descriptor == event.wd && watch.name.as_ref().is_none_or(|own| own == name);
         // A new file is still empty: its writer's close is the event to act on.
@@ -112,7 +113,7 @@ impl Watcher {
             let new_file = |found: fs::Metadata| found.is_file() && found.nlink() == 1;
             event.mask.contains(EventMask::CREATE) && fs::symlink_metadata(watch.folder.join(name)).is_ok_and(new_file)
         };
-        self.watches.iter().filter(concerned).any(|watch| !being_written(watch))
+        self.watches.iter().filter(concerned).find(|watch| !being_written(watch)).map(|watch| watch.folder.join(name))
     }
 }
 
@@ -145,7 +146,7 @@ mod tests {
         let open = fs::File::create(&file).unwrap();
         assert!(!has_changed(&mut watcher).await, "a file that is still being written");
         drop(open);
-        watcher.changed().await;
+        assert_eq!(watcher.changed().await.as_ref(), Some(&file));
         assert!(!watcher.watch([file]));
     }
 

@@ -101,7 +101,13 @@ async fn record(pass: &Arc<Pass>, survey: Survey, differs: bool) -> Result<Work>
         owned::claim_in_advance(pass, &survey)?;
         owe_in_advance(pass, &survey);
         removal::owe(pass, &leftovers);
-        if has_changes { pass.write_ledger() } else { Ok(()) }
+        // A full disk must not keep a boot from what it needs. The commit reports it.
+        let is_for_this_boot = pass.transaction.is_none() && leftovers.is_empty() && !survey.outlasts_the_boot();
+        if has_changes {
+            pass.write_ledger().or_else(|it| if is_for_this_boot { Ok(()) } else { Err(it) })
+        } else {
+            Ok(())
+        }
     };
     pass.blocking(write).await.map(|()| work)
 }
@@ -156,7 +162,7 @@ fn sync_bulk_data(pass: &Pass) -> Result<()> {
 
 /// Blocks.
 fn commit(pass: &Pass) -> Result<()> {
-    if !pass.is_repair() {
+    if pass.is_whole {
         let good = LastGood::of(pass);
         pass.ledger.held().last_good = Some(good);
     }
@@ -166,7 +172,7 @@ fn commit(pass: &Pass) -> Result<()> {
 
 /// The apply has succeeded whatever happens here, and the next one does what this leaves undone. Blocks.
 fn tidy_up(pass: &Pass, leftovers: &Leftovers) -> Result<()> {
-    if pass.is_repair() {
+    if !pass.is_whole {
         return Ok(());
     }
     undo::discard_backups(&pass.engine.state_dir)?;

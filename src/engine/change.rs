@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Id, Kind, UnitName};
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -62,6 +62,12 @@ pub struct Outcome {
     pub warnings: Vec<Problem>,
     /// The apply succeeded if there are none. What only waited for a failed resource is not listed.
     pub errors: Vec<(Option<Id>, Problem)>,
+}
+
+impl Outcome {
+    pub fn has(&self, code: Code) -> bool {
+        self.errors.iter().any(|(_, problem)| problem.code == code)
+    }
 }
 
 pub(super) fn irreversible(id: &Id, action: Action) -> Option<&'static str> {

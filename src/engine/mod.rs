@@ -12,6 +12,7 @@ mod finding;
 mod health;
 mod ledger;
 mod meaning;
+mod memory;
 mod order;
 mod owned;
 mod pass;
@@ -44,7 +45,7 @@ use tokio::sync::OwnedMutexGuard;
 use crate::fetch::assets::Cache;
 use crate::fetch::http::Http;
 use crate::pki::{Credential, Key};
-use crate::plan::{Kind, Plan};
+use crate::plan::Plan;
 use crate::problem::Result;
 use crate::progress::Progress;
 
@@ -57,6 +58,7 @@ pub struct Engine {
     boot_id: String,
     /// Keys that no server signed, kept for the next attempt since they are slow to make.
     spare_keys: Arc<Mutex<Vec<Key>>>,
+    memory: Arc<memory::Memory>,
     /// Held by an apply and by all its threads, which may outlive it if it is cancelled.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -64,7 +66,16 @@ pub struct Engine {
 impl Engine {
     pub fn new(state_dir: PathBuf, cache: Cache, http: Http, boot_id: String) -> Self {
         let hosts_file = crate::host::hosts::PATH.into();
-        Self { state_dir, hosts_file, cache, http, boot_id, spare_keys: Arc::default(), turn: Arc::default() }
+        Self {
+            state_dir,
+            hosts_file,
+            cache,
+            http,
+            boot_id,
+            spare_keys: Arc::default(),
+            memory: Arc::default(),
+            turn: Arc::default(),
+        }
     }
 
     /// The disk came from another instance: drops its keys and what it did in its boot, and keeps what describes the
@@ -97,17 +108,6 @@ impl Engine {
     pub async fn is_healthy(&self, plan: &Plan) -> bool {
         let Ok(pass) = Pass::looking(self, plan) else { return false };
         health::all_are_up(&pass).await
-    }
-
-    /// Whether an apply would issue or renew a certificate. Time alone makes that so.
-    pub async fn has_certificate_due(&self, plan: &Plan) -> bool {
-        let Ok(pass) = Pass::looking(self, plan) else { return false };
-        for resource in pass.resources.iter().filter(|resource| resource.id.kind == Kind::Certificate) {
-            if matches!(survey::observe(&pass, resource).await, Ok(Some(_))) {
-                return true;
-            }
-        }
-        false
     }
 
     /// Undoes an apply that was interrupted, if there is one. Needs neither a plan nor the network.

@@ -39,12 +39,14 @@ pub struct Pass {
     pub resources: Vec<Arc<Resource>>,
     /// How many of those are the plan's.
     planned: usize,
+    /// Whether they are a whole plan. If not, nothing is removed, and the last good plan stays the same.
+    pub is_whole: bool,
     pub checks: Vec<Check>,
     /// `None` if nothing is to be undone, whatever happens.
     pub transaction: Option<Transaction>,
     pub policy: Policy,
     pub progress: Progress,
-    pub systemd: Systemd,
+    pub systemd: Arc<Systemd>,
     pub ledger: Mutex<Ledger>,
     pub assets: Assets,
     /// The usable ones, by name.
@@ -98,6 +100,7 @@ impl Pass {
             engine: engine.clone(),
             resources: resources.into_iter().map(Arc::new).collect(),
             planned: plan.resources().len(),
+            is_whole: !plan.is_partial() && policy.repair.is_none(),
             checks: plan.checks().to_vec(),
             transaction: None,
             members: Mutex::default(),
@@ -105,7 +108,7 @@ impl Pass {
             units_first_seen: Mutex::default(),
             policy,
             progress: Progress::default(),
-            systemd: Systemd::default(),
+            systemd: engine.memory.systemd.clone(),
             assets: Assets::new(plan),
             credentials: Mutex::default(),
             apt_keys: Mutex::default(),

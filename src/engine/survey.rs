@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use super::finding::Finding;
 use super::pass::Pass;
 use super::resources::{certificates, files, packages, system, units, unpack};
+use crate::host::sysctl;
 use crate::plan::{Id, Kind, Resource, Spec};
 use crate::problem::{Problem, Result};
 
@@ -23,6 +24,15 @@ impl Survey {
         resource.needs.iter().any(|id| matches!(id.kind, Kind::Volume | Kind::Mount) && self.findings.contains_key(id))
     }
 
+    /// Whether any change would be made to the disk.
+    pub fn outlasts_the_boot(&self) -> bool {
+        self.findings.iter().any(|(id, finding)| match id.kind {
+            Kind::File | Kind::Directory | Kind::Link => !id.name.starts_with("/run/"),
+            Kind::Unpack | Kind::Package | Kind::AptSource | Kind::User | Kind::Certificate => true,
+            _ => finding.asset.is_some(),
+        })
+    }
+
     fn add(&mut self, id: Id, observed: Result<Option<Finding>>) {
         match observed {
             Ok(finding) => self.findings.extend(finding.map(|finding| (id, finding))),
@@ -36,7 +46,9 @@ pub async fn survey(pass: &Arc<Pass>) -> Survey {
     let on_disk = async {
         packages::look_up(pass).await?;
         let all = |pass: &Pass| {
-            Ok(pass.resources.iter().map(|resource| (resource.id(), look(pass, resource))).collect::<Vec<_>>())
+            let sysctl_files = sysctl::Files::default();
+            let one = |resource: &Arc<Resource>| (resource.id(), look_with(pass, resource, &sysctl_files));
+            Ok(pass.resources.iter().map(one).collect::<Vec<_>>())
         };
         pass.blocking(all).await
     };
@@ -62,6 +74,10 @@ pub async fn observe(pass: &Arc<Pass>, resource: &Arc<Resource>) -> Result<Optio
 
 /// Blocks.
 pub fn look(pass: &Pass, resource: &Resource) -> Result<Option<Finding>> {
+    look_with(pass, resource, &sysctl::Files::default())
+}
+
+fn look_with(pass: &Pass, resource: &Resource, sysctl_files: &sysctl::Files) -> Result<Option<Finding>> {
     let id = &resource.id;
     match &resource.spec {
         // An asset is fetched only for a resource that needs it, and a unit is asked of systemd.
@@ -74,7 +90,7 @@ pub fn look(pass: &Pass, resource: &Resource) -> Result<Option<Finding>> {
         Spec::Package(_) => Ok(packages::observe(pass, id)),
         Spec::AptSource(source) => Ok(packages::observe_source(source)),
         Spec::Module(module) => Ok(system::observe_module(pass, id, module)),
-        Spec::Sysctl(sysctl) => Ok(system::observe_sysctl(pass, id, sysctl)),
+        Spec::Sysctl(sysctl) => Ok(system::observe_sysctl(pass, id, sysctl, sysctl_files)),
         Spec::Volume(volume) => system::observe_volume(pass, volume),
         Spec::Mount(mount) => system::observe_mount(mount),
         Spec::User(user) => system::observe_user(user),

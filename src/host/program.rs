@@ -84,7 +84,12 @@ impl Program {
     pub async fn run(self) -> Result<String> {
         let (code, name) = (self.code, self.name.clone());
         let output = self.output().await?;
-        if output.status.success() { Ok(output.text) } else { Err(Problem::new(code, output.summary()).at(name)) }
+        if output.status.success() {
+            return Ok(output.text);
+        }
+        // Another program has only its words to tell the cause by.
+        let is_disk_full = output.text.contains(nix::errno::Errno::ENOSPC.desc());
+        Err(Problem { is_disk_full, ..Problem::new(code, output.summary()).at(name) })
     }
 
     /// Fails only if it cannot be started, or runs out of time.

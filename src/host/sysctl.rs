@@ -1,5 +1,6 @@
 //! Values in the running kernel, and the `sysctl.d` files that set them at boot.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -37,13 +38,35 @@ fn tidy(value: &str) -> String {
     value.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The planned value, unless a file that sorts later sets the key too.
-fn value_at_boot(sysctl: &Sysctl, folders: &[impl AsRef<Path>]) -> String {
-    let entries = folders.iter().rev().flat_map(fs::read_dir).flatten().flatten();
-    let files: BTreeMap<OsString, PathBuf> = entries.map(|entry| (entry.file_name(), entry.path())).collect();
-    let later = files.values().rev().take_while(|path| path.file_name() > sysctl.file.file_name());
-    let mut texts = later.filter(|path| path.extension() == Some("conf".as_ref())).flat_map(fs::read_to_string);
-    texts.find_map(|text| parse(&text).remove(&relative_path(&sysctl.key))).unwrap_or_else(|| tidy(&sysctl.value))
+type Settings = BTreeMap<String, String>;
+
+/// The files in `sysctl.d`. Each folder and file is read once, when it is first needed.
+pub struct Files {
+    folders: Vec<PathBuf>,
+    by_name: OnceCell<BTreeMap<OsString, (PathBuf, OnceCell<Settings>)>>,
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        Self { folders: FOLDERS.map(PathBuf::from).into(), by_name: OnceCell::new() }
+    }
+}
+
+impl Files {
+    /// The planned value, unless a file that sorts later sets the key too.
+    pub fn value_at_boot(&self, sysctl: &Sysctl) -> String {
+        let files = self.by_name.get_or_init(|| {
+            let entries = self.folders.iter().rev().flat_map(fs::read_dir).flatten().flatten();
+            entries.map(|entry| (entry.file_name(), (entry.path(), OnceCell::new()))).collect()
+        });
+        let later = files.values().rev().take_while(|(path, _)| path.file_name() > sysctl.file.file_name());
+        let found = later.filter(|(path, _)| path.extension() == Some("conf".as_ref())).find_map(|(path, settings)| {
+            settings
+                .get_or_init(|| parse(&fs::read_to_string(path).unwrap_or_default()))
+                .get(&relative_path(&sysctl.key))
+        });
+        found.cloned().unwrap_or_else(|| tidy(&sysctl.value))
+    }
 }
 
 pub fn is_pattern(key: &str) -> bool {
@@ -64,10 +87,6 @@ fn paths(key: &str) -> Result<Vec<PathBuf>> {
 
 fn holds(path: &Path, value: &str) -> bool {
     fs::read_to_string(path).is_ok_and(|found| tidy(&found) == value)
-}
-
-pub fn wanted_value(sysctl: &Sysctl) -> String {
-    value_at_boot(sysctl, &FOLDERS)
 }
 
 /// `None` for a pattern too.
@@ -130,12 +149,13 @@ mod tests {
         let folders = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
         let write = |folder: usize, name, text| fs::write(folders[folder].path().join(name), text).unwrap();
         let sysctl = Sysctl { key: "a.b".into(), value: "1\t 2".into(), file: "/etc/sysctl.d/50-own.conf".into() };
+        let files = || Files { folders: folders.iter().map(|it| it.path().into()).collect(), ..Files::default() };
         write(0, "10-early.conf", "a.b = 3");
         write(0, "90-off.conf.bak", "a.b = 4");
-        assert_eq!(value_at_boot(&sysctl, &folders), "1 2");
+        assert_eq!(files().value_at_boot(&sysctl), "1 2");
         write(1, "60-late.conf", "a/b=5\n#a.b=6");
-        assert_eq!(value_at_boot(&sysctl, &folders), "5");
+        assert_eq!(files().value_at_boot(&sysctl), "5");
         write(0, "60-late.conf", "");
-        assert_eq!(value_at_boot(&sysctl, &folders), "1 2");
+        assert_eq!(files().value_at_boot(&sysctl), "1 2");
     }
 }

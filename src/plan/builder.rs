@@ -100,7 +100,8 @@ impl Builder {
             validate(resource).map_err(|cause| Problem::new(Code::ConfigInvalid, cause).at(escaped(&resource.id)))?;
             self.check_owner(resource)?;
         }
-        Ok(Plan { resources: graph::order(self.resources)?, checks: self.checks, warnings: self.warnings })
+        let resources = graph::order(self.resources)?;
+        Ok(Plan { resources, checks: self.checks, warnings: self.warnings, is_partial: false })
     }
 
     /// A path is one of a file, a link and a folder, and nothing lies below a file.

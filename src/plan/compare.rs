@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, Certificate, Guard, Id, Issuer, Kind, Plan, Resource, Spec};
+use super::outline::{Entry, authority};
+use super::{Activity, Guard, Id, Kind, Outline, Plan, Resource, Spec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,26 +33,35 @@ impl fmt::Display for Concern {
     }
 }
 
-/// Both plans must come from the same facts. Changed values come first, since they explain the rest.
+/// Both plans must come from the same facts.
 pub fn compare(old: &Plan, new: &Plan) -> Vec<Concern> {
-    let before: BTreeMap<_, _> = old.resources().iter().map(|resource| (&resource.id, resource)).collect();
-    let mut concerns = changed_guards(old, new);
-    let mut changed = BTreeSet::new();
-    for resource in new.resources() {
-        let earlier = before.get(&resource.id).copied();
-        if earlier.is_none_or(|earlier| earlier.spec != resource.spec) || follows(resource, &changed, new) {
-            changed.insert(&resource.id);
-            concerns.extend(of_change(earlier, resource));
+    Outline::of(old).compare(new)
+}
+
+impl Outline {
+    /// Changed values come first, since they explain the rest.
+    pub fn compare(&self, new: &Plan) -> Vec<Concern> {
+        let mut concerns = changed_guards(self, new);
+        let mut changed = BTreeSet::new();
+        for resource in new.resources() {
+            if !self.has(resource) || follows(resource, &changed, new) {
+                changed.insert(&resource.id);
+                concerns.extend(of_change(self.0.get(&resource.id), resource));
+            }
         }
+        for (id, reason) in self.0.iter().filter_map(|(id, entry)| Some((id, entry.removal.as_ref()?))) {
+            if new.get(id).is_none() {
+                concerns.push(Concern::disruptive(id, format!("it is removed, and {reason}"), false));
+            }
+        }
+        concerns
     }
-    let kept: BTreeSet<_> = new.resources().iter().map(|resource| &resource.id).collect();
-    concerns.extend(old.resources().iter().filter(|resource| !kept.contains(&resource.id)).filter_map(of_removal));
-    concerns
 }
 
 /// Guards are matched by name, since a value may move to another file.
-fn changed_guards(old: &Plan, new: &Plan) -> Vec<Concern> {
-    let (old, new) = (guards(old), guards(new));
+fn changed_guards(old: &Outline, new: &Plan) -> Vec<Concern> {
+    let old = guards(old.0.iter().map(|(id, entry)| (id, &entry.guards)));
+    let new = guards(new.resources().iter().map(|resource| (&resource.id, &resource.guards)));
     let concern = |name: &str| {
         let (id, guard) = new.get(name).or(old.get(name))?;
         let [from, to] = [&old, &new].map(|side| side.get(name).map(|(_, it)| &it.value).or(guard.otherwise.as_ref()));
@@ -61,9 +71,10 @@ fn changed_guards(old: &Plan, new: &Plan) -> Vec<Concern> {
     old.keys().chain(new.keys()).copied().collect::<BTreeSet<_>>().into_iter().filter_map(concern).collect()
 }
 
-fn guards(plan: &Plan) -> BTreeMap<&str, (&Id, &Guard)> {
-    let resources = plan.resources().iter();
-    resources.flat_map(|it| it.guards.iter().map(|(name, guard)| (name.as_str(), (&it.id, guard)))).collect()
+fn guards<'a>(
+    holders: impl Iterator<Item = (&'a Id, &'a BTreeMap<String, Guard>)>,
+) -> BTreeMap<&'a str, (&'a Id, &'a Guard)> {
+    holders.flat_map(|(id, guards)| guards.iter().map(move |(name, guard)| (name.as_str(), (id, guard)))).collect()
 }
 
 /// Whether these changes have it written or run again, although it is the same.
@@ -80,10 +91,10 @@ fn follows(resource: &Resource, changed: &BTreeSet<&Id>, plan: &Plan) -> bool {
     }
 }
 
-fn of_change(earlier: Option<&Resource>, resource: &Resource) -> Option<Concern> {
+fn of_change(earlier: Option<&Entry>, resource: &Resource) -> Option<Concern> {
     let id = &resource.id;
-    if let (Some(Spec::Certificate(old)), Spec::Certificate(new)) = (earlier.map(|it| &it.spec), &resource.spec)
-        && authority(old) != authority(new)
+    if let (Some(old), Spec::Certificate(new)) = (earlier.and_then(|it| it.authority), &resource.spec)
+        && old != authority(new)
     {
         return Some(Concern::disruptive(id, format!("its CA, {}, is rotated or replaced", new.signer), true));
     }
@@ -96,15 +107,6 @@ fn of_change(earlier: Option<&Resource>, resource: &Resource) -> Option<Concern>
     Some(Concern { id: id.clone(), reason, disruptive, irreversible, one_way: false })
 }
 
-/// Which keypair signs, and which CAs are trusted.
-fn authority(certificate: &Certificate) -> [&str; 3] {
-    let trusted = match &certificate.issuer {
-        Issuer::Local(issuer) => &issuer.signer_certificate,
-        Issuer::Remote(issuer) => &issuer.signer_certificates,
-    };
-    [&certificate.signer, &certificate.keypair, trusted.trim()]
-}
-
 fn lasting_effect(spec: &Spec) -> Option<&'static str> {
     match spec {
         Spec::Package(_) => Some("a package is never uninstalled"),
@@ -113,13 +115,4 @@ fn lasting_effect(spec: &Spec) -> Option<&'static str> {
         Spec::Unit(unit) if unit.activity == Activity::Once => Some("what a one-shot unit does cannot be undone"),
         _ => None,
     }
-}
-
-fn of_removal(resource: &Resource) -> Option<Concern> {
-    // Dropping one of these does nothing to the machine.
-    if resource.lasting || matches!(resource.id.kind, Kind::Package | Kind::Command) {
-        return None;
-    }
-    let reason = resource.disruption.as_ref()?;
-    Some(Concern::disruptive(&resource.id, format!("it is removed, and {reason}"), false))
 }

@@ -8,6 +8,8 @@ mod file;
 mod graph;
 mod id;
 mod mark;
+mod outline;
+mod partial;
 mod resource;
 mod system;
 mod unit;
@@ -21,6 +23,7 @@ pub use compare::{Concern, compare};
 pub use file::{Content, Directory, File, Format, Link, Owner, Part};
 pub use id::{Id, Kind};
 pub use mark::{Container, Guard};
+pub use outline::Outline;
 pub use resource::{Resource, Spec};
 use serde::{Deserialize, Serialize};
 pub use system::{
@@ -37,6 +40,7 @@ pub struct Plan {
     resources: Vec<Resource>,
     checks: Vec<Check>,
     warnings: Vec<Problem>,
+    is_partial: bool,
 }
 
 impl Plan {

@@ -4,7 +4,7 @@ mod codes;
 mod kinds;
 mod link;
 
-use std::fmt;
+use std::{fmt, io};
 
 pub use codes::Code;
 pub use link::Link;
@@ -18,16 +18,14 @@ pub type Result<T, E = Problem> = std::result::Result<T, E>;
 pub struct Problem {
     pub code: Code,
     pub message: String,
+    /// The cause was a lack of space. Known only to the process that met it.
+    #[serde(skip)]
+    pub is_disk_full: bool,
 }
 
 impl Problem {
-    /// By the system's own words, since the cause of a problem is kept only as text.
-    pub fn is_full_disk(&self) -> bool {
-        self.message.contains(nix::errno::Errno::ENOSPC.desc())
-    }
-
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), is_disk_full: false }
     }
 
     /// Puts the place in front of the message.
@@ -44,6 +42,15 @@ pub trait OrProblem<T> {
 
 impl<T, E: Into<anyhow::Error>> OrProblem<T> for std::result::Result<T, E> {
     fn or_problem(self, code: Code, place: impl fmt::Display) -> Result<T> {
-        self.map_err(|error| Problem::new(code, format!("{place}: {:#}", error.into())))
+        self.map_err(|error| caused_by(&error.into(), code, &place))
     }
+}
+
+fn caused_by(error: &anyhow::Error, code: Code, place: &dyn fmt::Display) -> Problem {
+    let is_disk_full = error.chain().any(|cause| {
+        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+            || cause.downcast_ref::<Problem>().is_some_and(|problem| problem.is_disk_full)
+    });
+    Problem { is_disk_full, ..Problem::new(code, format!("{place}: {error:#}")) }
 }

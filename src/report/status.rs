@@ -207,7 +207,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn error(problem: Problem) -> Self {
-        let Problem { code, message } = problem;
+        let Problem { code, message, .. } = problem;
         Self { code, severity: Severity::Error, message, hint: code.hint().to_owned(), phase: None, resource: None }
     }
 

@@ -21,6 +21,8 @@ pub struct Daemon {
     pub spread_seconds: u32,
     /// What to do when something else changes what nodeupd manages.
     pub drift: Drift,
+    /// The mean time between two looks for drift that raises no event.
+    sweep_seconds: NonZeroU32,
     /// Report changes to a running node, and make none unasked.
     pub report_only: bool,
     /// Make changes that disturb running pods, rather than hold them.
@@ -38,6 +40,7 @@ impl Default for Daemon {
             poll_seconds: NonZeroU32::MIN.saturating_add(299),
             spread_seconds: 300,
             drift: Drift::Repair,
+            sweep_seconds: NonZeroU32::MIN.saturating_add(299),
             report_only: false,
             allow_disruption: false,
             keep_revisions: 5,
@@ -48,6 +51,10 @@ impl Default for Daemon {
 impl Daemon {
     pub fn poll_interval(&self) -> Duration {
         Duration::from_secs(self.poll_seconds.get().into())
+    }
+
+    pub fn sweep_interval(&self) -> Duration {
+        Duration::from_secs(self.sweep_seconds.get().into())
     }
 }
 

@@ -37,6 +37,7 @@ pub enum Base {
 }
 
 /// A plan, with what else the phases need from the documents.
+#[derive(Clone)]
 pub struct Planned {
     pub plan: Arc<Plan>,
     pub provider: Provider,

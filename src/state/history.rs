@@ -72,6 +72,9 @@ pub struct Attempt {
 pub struct Rejected {
     pub hashes: Vec<Digest>,
     pub reason: String,
+    /// If it holds only for this build of nodeupd.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

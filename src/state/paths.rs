@@ -5,6 +5,8 @@ pub const PHASES: &str = "/var/lib/nodeupd/phases.json";
 pub const FETCHED: &str = "/var/lib/nodeupd/fetched.json";
 /// The config of the last apply that ended healthy.
 pub const APPLIED: &str = "/var/lib/nodeupd/applied.json";
+/// An outline of the plan of that apply.
+pub const RENDERED: &str = "/var/lib/nodeupd/rendered.json";
 pub const HISTORY: &str = "/var/lib/nodeupd/history.json";
 /// The configs that the node can go back to, by hash.
 pub const REVISIONS: &str = "/var/lib/nodeupd/revisions";

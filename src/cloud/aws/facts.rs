@@ -18,10 +18,34 @@ const LOCAL_IPV4: &str = "/latest/meta-data/local-ipv4";
 const PUBLIC_IPV4: &str = "/latest/meta-data/public-ipv4";
 const IPV6: &str = "/latest/meta-data/ipv6";
 
-pub(super) const REQUIRED: [&str; 2] = [DOCUMENT, ID];
-pub(super) const OPTIONAL: [&str; 6] = [MAC, TYPE, LOCAL_HOSTNAME, LOCAL_IPV4, PUBLIC_IPV4, IPV6];
+const REQUIRED: [&str; 2] = [DOCUMENT, ID];
+const OPTIONAL: [&str; 6] = [MAC, TYPE, LOCAL_HOSTNAME, LOCAL_IPV4, PUBLIC_IPV4, IPV6];
+/// Only these can change while an instance runs.
+const CHANGING: [&str; 2] = [PUBLIC_IPV4, IPV6];
 /// The document also has the time of the last start, which would make a restart look like a change.
-pub(super) const KEPT: [&str; 3] = ["/instanceId", "/availabilityZone", "/region"];
+const KEPT: [&str; 3] = ["/instanceId", "/availabilityZone", "/region"];
+
+impl Aws {
+    /// What cannot change is asked once for each instance, unless it was absent.
+    pub(super) async fn facts(&self) -> Result<Metadata> {
+        let mut known = self.known.lock().await;
+        if let Some(Metadata(known)) = &*known {
+            let is_open = |path: &&str| CHANGING.contains(path) || !known.contains_key(*path);
+            let open: Vec<_> = OPTIONAL.into_iter().filter(is_open).collect();
+            let Metadata(now) = self.imds()?.gather(&[ID], &open).await?;
+            if now.get(ID) == known.get(ID) {
+                let fixed = known.clone().into_iter().filter(|(path, _)| !CHANGING.contains(&path.as_str()));
+                return Ok(Metadata(fixed.chain(now).collect()));
+            }
+        }
+        let mut metadata = self.imds()?.gather(&REQUIRED, &OPTIONAL).await?;
+        let document = Document::at(&metadata, DOCUMENT)?;
+        metadata.0.insert(DOCUMENT.to_owned(), document.only(&KEPT));
+        // A reply that makes no sense may be another next time.
+        *known = instance(&metadata).is_ok().then(|| metadata.clone());
+        Ok(metadata)
+    }
+}
 
 /// Whether the firmware, or an override of the metadata service's address, says that this is EC2.
 pub fn is_evident() -> bool {

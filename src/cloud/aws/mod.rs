@@ -50,13 +50,15 @@ pub struct Aws {
     http: Http,
     imds: Service,
     region: OnceCell<String>,
+    /// The instance's metadata, as first read.
+    known: Mutex<Option<Metadata>>,
     credentials: Mutex<Option<credentials::Held>>,
 }
 
 impl Aws {
     pub fn new(http: Http) -> Self {
         let imds = Service::new(Provider::Aws, &http);
-        Self { http, imds, region: OnceCell::new(), credentials: Mutex::default() }
+        Self { http, imds, region: OnceCell::new(), known: Mutex::default(), credentials: Mutex::default() }
     }
 
     /// The region that the environment names, or else the instance's.
@@ -88,12 +90,7 @@ impl Aws {
 
 impl Cloud for Aws {
     fn metadata(&self) -> Answer<'_, Metadata> {
-        Box::pin(async {
-            let mut metadata = self.imds()?.gather(&facts::REQUIRED, &facts::OPTIONAL).await?;
-            let document = Document::at(&metadata, facts::DOCUMENT)?;
-            metadata.0.insert(facts::DOCUMENT.to_owned(), document.only(&facts::KEPT));
-            Ok(metadata)
-        })
+        Box::pin(self.facts())
     }
 
     fn instance_id(&self) -> Answer<'_, Option<String>> {

@@ -16,10 +16,10 @@ pub(super) use sentry::Sentry;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::pass::{Cause, Halt, Pass};
-use crate::engine::UnitLinks;
+use super::pass::{Cause, Pass};
+use crate::engine::{Sighting, UnitLinks};
 use crate::host::images::Presence;
-use crate::plan::Id;
+use crate::plan::{Id, Plan};
 use crate::problem::{Code, Result};
 use crate::report::status::Finding;
 use crate::source::Planned;
@@ -42,16 +42,22 @@ pub struct Managed {
     reported: View,
     /// When a repair that was put off may be tried.
     due: Option<Instant>,
+    sweep: Duration,
     last_look: watch::Sender<Duration>,
 }
 
-/// Repairs what it may, reports the rest, and has the applied plan watched until the next pass.
-pub(super) async fn look(pass: &mut Pass<'_>, planned: &Planned, may_repair: bool) -> Result<(), Halt> {
-    // A pass may look both before and after an apply, and the first look stands if that changed nothing.
-    let is_of_this_plan = |managed: &Managed| Arc::ptr_eq(&managed.lookout.plan, &planned.plan);
-    if pass.changed.is_empty() && pass.node.inputs.borrow().managed.as_deref().is_some_and(is_of_this_plan) {
-        return Ok(());
+impl Managed {
+    pub(super) fn is_of(&self, plan: &Arc<Plan>) -> bool {
+        Arc::ptr_eq(&self.lookout.plan, plan)
     }
+
+    pub(super) fn sighting(&self) -> &Sighting {
+        &self.reported.sighting
+    }
+}
+
+/// Repairs what it may, reports the rest, and has the applied plan watched until the next pass.
+pub(super) async fn look(pass: &mut Pass<'_>, planned: &Planned, may_repair: bool) {
     pass.findings.retain(|finding| !matches!(finding.code, Code::DriftFound | Code::DriftContested));
     if may_repair && pass.cause.request().is_some() {
         pass.node.drift.cases.forgive();
@@ -63,7 +69,7 @@ pub(super) async fn look(pass: &mut Pass<'_>, planned: &Planned, may_repair: boo
         let due = attempts(&pass.node.drift.cases, view, now).filter(|(_, time)| may_repair && *time <= now);
         let due: BTreeSet<_> = due.map(|(id, _)| id.clone()).collect();
         if !due.is_empty() {
-            repair::run(pass, planned, &lookout, &view.sighting.drift, due).await?;
+            repair::run(pass, planned, &lookout, &view.sighting.drift, due).await;
             found = take_in(pass, &lookout).await;
         }
     }
@@ -83,9 +89,9 @@ pub(super) async fn look(pass: &mut Pass<'_>, planned: &Planned, may_repair: boo
             (View::default(), Some(Instant::now() + AFTER_FAILED_LOOK))
         }
     };
-    let managed = Managed { lookout, reported, due, last_look: pass.node.drift.last_look.clone() };
+    let (sweep, last_look) = (pass.node.settings.daemon.sweep_interval(), pass.node.drift.last_look.clone());
+    let managed = Managed { lookout, reported, due, sweep, last_look };
     pass.node.inputs.send_modify(|inputs| inputs.managed = Some(managed.into()));
-    Ok(())
 }
 
 async fn take_in(pass: &mut Pass<'_>, lookout: &Lookout) -> Result<View> {

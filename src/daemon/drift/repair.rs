@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 
 use super::lookout::Lookout;
-use crate::daemon::pass::{Halt, Pass};
-use crate::daemon::phases::apply;
+use crate::daemon::enact;
+use crate::daemon::pass::Pass;
 use crate::engine::{Drift, OnFailure, Outcome, Policy, Repair};
 use crate::host::systemd::Systemd;
 use crate::plan::{Id, Kind};
@@ -19,7 +19,7 @@ pub async fn run(
     lookout: &Lookout,
     found: &BTreeMap<Id, Drift>,
     mut due: BTreeSet<Id>,
-) -> Result<(), Halt> {
+) {
     let mut is_systemd_behind = false;
     for (id, drift) in found.iter().filter(|(id, _)| due.contains(id)) {
         tracing::warn!(problem = %Code::DriftFound, resource = %id, "{id} {drift}: putting it back");
@@ -31,23 +31,22 @@ pub async fn run(
         Systemd::default().reload().await.ok();
     }
     let image = lookout.pause.as_ref().filter(|image| due.remove(&image.id()));
-    if !due.is_empty() && through_engine(pass, planned, found, &due).await?.untouched {
+    if !due.is_empty() && through_engine(pass, planned, found, &due).await.untouched {
         // A program that cannot be downloaded must not hold up the rest.
         let needs_asset = |id: &Id| {
             planned.plan.get(id).is_some_and(|resource| resource.needs.iter().any(|need| need.kind == Kind::Asset))
         };
         let rest: BTreeSet<_> = due.iter().filter(|id| !needs_asset(id)).cloned().collect();
         if !rest.is_empty() && rest != due {
-            through_engine(pass, planned, found, &rest).await?;
+            through_engine(pass, planned, found, &rest).await;
         }
     }
     if let Some(image) = image {
         let result = image.restore().await;
         let changed = result.iter().map(|()| image.id()).collect();
         pass.node.drift.cases.note_attempt(&image.id(), result, Instant::now());
-        apply::note_changes(pass, &Outcome { changed, ..Outcome::default() })?;
+        enact::note_changes(pass, &Outcome { changed, ..Outcome::default() });
     }
-    Ok(())
 }
 
 async fn through_engine(
@@ -55,13 +54,13 @@ async fn through_engine(
     planned: &Planned,
     found: &BTreeMap<Id, Drift>,
     due: &BTreeSet<Id>,
-) -> Result<Outcome, Halt> {
+) -> Outcome {
     let repair = Repair {
         intact_at: due.iter().map(|id| (id.clone(), pass.node.drift.cases.intact_at(id))).collect(),
         left_alone: found.keys().filter(|id| !due.contains(id)).cloned().collect(),
     };
     let policy = Policy { repair: Some(repair), on_failure: OnFailure::Stay, ..Policy::default() };
-    let outcome = apply::carry_out(pass, planned, &policy).await;
+    let outcome = enact::carry_out(pass, planned, &policy).await;
     for id in due {
         let own_error = outcome.errors.iter().find(|(resource, _)| resource.as_ref() == Some(id));
         let error = own_error.or(outcome.errors.first().filter(|_| !outcome.changed.contains(id)));
@@ -71,6 +70,6 @@ async fn through_engine(
     for (_, problem) in &outcome.errors {
         tracing::warn!(problem = %problem.code, "while repairing drift: {problem}");
     }
-    apply::note_changes(pass, &outcome)?;
-    Ok(outcome)
+    enact::note_changes(pass, &outcome);
+    outcome
 }

@@ -23,8 +23,6 @@ use crate::plan::UnitName;
 /// Lets an editor or a script finish, and bounds the cost of a program that writes without end.
 const SETTLE: Duration = Duration::from_millis(500);
 const READINGS: Duration = Duration::from_secs(3);
-/// For what raises no event, such as a write through another link or a mapping.
-const SWEEP: Duration = Duration::from_mins(5);
 
 pub struct Sentry {
     files: Option<Watcher>,
@@ -119,10 +117,11 @@ impl Sentry {
             }
         };
         tokio::select! {
-            Some(()) = OptionFuture::from(self.files.as_mut().map(Watcher::changed)) => {}
+            Some(_) = OptionFuture::from(self.files.as_mut().map(Watcher::changed)) => {}
             () = self.signalled.notified() => {}
             () = new_readings => {}
-            () = sleep(jittered(SWEEP)) => {}
+            // For what raises no event, such as a write through another link or a mapping.
+            () = sleep(jittered(managed.sweep)) => {}
         }
     }
 }

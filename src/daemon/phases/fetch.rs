@@ -67,7 +67,7 @@ async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
         (Ok((config, kept_because)), _) => keep(pass, running, lead.key, config, kept_because),
         (Err(problem), Some(saved)) => {
             pass.fail(running, [Finding::error(problem)]);
-            pass.forget(Phase::FetchConfig).ok();
+            pass.forget(Phase::FetchConfig);
             Ok(saved)
         }
         (Err(problem), None) if problem.code == Code::AlreadyRegistered && takeover::kubelet_runs().await => {

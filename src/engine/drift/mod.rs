@@ -69,6 +69,8 @@ impl fmt::Display for Drift {
 #[derive(Clone, Debug, Default)]
 pub struct Sighting {
     pub drift: BTreeMap<Id, Drift>,
+    /// To be issued or renewed, each with why that last failed. This is no drift: time alone makes it so.
+    pub certificates_due: BTreeMap<Id, Option<Problem>>,
     pub paths: Vec<PathBuf>,
     pub mount_points: Vec<PathBuf>,
     /// By their own names, not by aliases.
@@ -123,9 +125,9 @@ fn look_on_disk(pass: &Pass) -> Sighting {
     let mut sighting = Sighting::default();
     for resource in pass.resources.iter().filter(|resource| resource.id.kind != Kind::Unit) {
         let (id, spec) = (&resource.id, &resource.spec);
-        if id.kind == Kind::Certificate {
-            // Only to load it, for the files that hold it. Its renewal is no drift.
-            survey::look(pass, resource).ok();
+        // This also loads it, for the files that hold it.
+        if id.kind == Kind::Certificate && matches!(survey::look(pass, resource), Ok(Some(_))) {
+            sighting.certificates_due.insert(id.clone(), last_failure(pass, id));
         }
         // This spares each sysctl a search for files that override it.
         let is_as_planned = matches!(spec, Spec::Sysctl(planned) if sysctl::is_set(&planned.key, &planned.value));
@@ -135,6 +137,14 @@ fn look_on_disk(pass: &Pass) -> Sighting {
         let drift = survey::look(pass, resource).map(|finding| classify(spec, &finding?));
         let drift = drift.unwrap_or_else(|problem| Some(Drift::Obstructed(problem)));
         sighting.drift.extend(drift.map(|drift| (id.clone(), drift)));
+        // A renewal that was cut short has stored the certificate, and still owes its restarts.
+        if let Spec::File(file) = spec
+            && sighting.drift.contains_key(id)
+            && pass.ledger.held().owes_anything()
+        {
+            let certificates = file.content.sources().into_iter().filter(|source| source.kind == Kind::Certificate);
+            sighting.certificates_due.extend(certificates.map(|id| (id.clone(), last_failure(pass, &id))));
+        }
         match spec {
             Spec::Mount(_) | Spec::Volume(_) => sighting.mount_points.extend(spec.path().map(PathBuf::from)),
             Spec::Unpack(_) => {
@@ -145,6 +155,10 @@ fn look_on_disk(pass: &Pass) -> Sighting {
         }
     }
     sighting
+}
+
+fn last_failure(pass: &Pass, certificate: &Id) -> Option<Problem> {
+    pass.ledger.held().boot.done.get(certificate)?.warning.clone()
 }
 
 fn classify(spec: &Spec, finding: &Finding) -> Option<Drift> {

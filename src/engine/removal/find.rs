@@ -41,7 +41,7 @@ const RESTORED: &str = "back to how it was before nodeupd";
 /// Blocks.
 pub fn find(pass: &Pass, survey: &Survey) -> Result<Leftovers> {
     let mut leftovers = Leftovers::default();
-    if pass.is_repair() {
+    if !pass.is_whole {
         return Ok(leftovers);
     }
     let owned = &pass.ledger.held().owned.clone();

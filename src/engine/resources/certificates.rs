@@ -78,7 +78,7 @@ pub fn observe(pass: &Pass, id: &Id, wanted: &Certificate) -> Result<Option<Find
     let is_put_off = || {
         offered(pass, wanted, Some(&credential)).is_none() && pass.ledger.held().is_done(id, &credential.certificate)
     };
-    let finding = match pki::fitness(wanted, &credential, SystemTime::now()) {
+    let finding = match pass.engine.memory.fitness(wanted, &credential) {
         Fitness::Unfit(reason) => return Ok(Some(Finding::new(Action::Issue, reason))),
         Fitness::Expiring if is_put_off() => None,
         // The renewal may be refused, and then nothing changes.

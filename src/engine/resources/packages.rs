@@ -47,7 +47,18 @@ async fn missing(pass: &Pass, manager: PackageManager, names: Vec<String>) -> Re
     if names.is_empty() {
         return Ok(names);
     }
-    let database = (manager != PackageManager::Apt).then(packages::rpm_database_stamp).flatten();
+    if manager == PackageManager::Apt {
+        // Only in memory, since reading dpkg's database runs no program.
+        let (known, complete) =
+            (&pass.engine.memory.installed, packages::apt_database_stamp().zip(Some(names.clone())));
+        if complete.is_some() && *known.held() == complete {
+            return Ok(Vec::new());
+        }
+        let missing = packages::missing(manager, &names).await?;
+        *known.held() = complete.filter(|_| missing.is_empty());
+        return Ok(missing);
+    }
+    let database = packages::rpm_database_stamp();
     let complete = database.map(|database| RpmPackages { database, installed: names.clone() });
     if complete.is_some() && pass.ledger.held().rpm == complete {
         return Ok(Vec::new());

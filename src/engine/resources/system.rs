@@ -28,8 +28,8 @@ pub fn observe_module(pass: &Pass, id: &Id, module: &Module) -> Option<Finding> 
 }
 
 /// A pattern is set once in a boot: the interfaces that appear after that are a network plugin's.
-pub fn observe_sysctl(pass: &Pass, id: &Id, sysctl: &Sysctl) -> Option<Finding> {
-    let value = sysctl::wanted_value(sysctl);
+pub fn observe_sysctl(pass: &Pass, id: &Id, sysctl: &Sysctl, files: &sysctl::Files) -> Option<Finding> {
+    let value = files.value_at_boot(sysctl);
     let mut ledger = pass.ledger.held();
     if ledger.is_done(id, &value) && (sysctl::is_pattern(&sysctl.key) || ledger.boot.inexact.contains(id)) {
         return None;
@@ -116,7 +116,7 @@ pub async fn apply(pass: &Arc<Pass>, resource: &Resource, remote: &dyn Remote) -
     match &resource.spec {
         Spec::Module(module) => return Ok(settled(pass, id, module, modules::load(&module.name).await)),
         Spec::Sysctl(planned) => {
-            let (key, value) = (planned.key.clone(), sysctl::wanted_value(planned));
+            let (key, value) = (planned.key.clone(), sysctl::Files::default().value_at_boot(planned));
             let copy = value.clone();
             let result = pass.blocking(move |_| sysctl::set(&key, &copy)).await;
             if sysctl::is_set(&planned.key, &value) {

@@ -91,8 +91,12 @@ async fn job(pass: &Pass, id: &Id, unit: &Unit, state: &UnitState) -> Result<Opt
         // systemd forgets a unit that has ended, if nothing refers to it.
         pass.ledger.held().set_done(id, id, None);
     }
-    let (active, queued) = (state.is_active(), state.will_start());
-    Ok(choose(unit.activity, Situation { active, queued, stale: owed && !is_fresh, has_run }))
+    let (active, queued, stale) = (state.is_active(), state.will_start(), owed && !is_fresh);
+    if is_open && unit.awaited && queued && !stale {
+        // The boot has started it. Asking again joins that job, and so tells how it ends.
+        return Ok(Some(Job::Start));
+    }
+    Ok(choose(unit.activity, Situation { active, queued, stale, has_run }))
 }
 
 pub fn enablement_change(wanted: Enablement, found: FileState) -> Option<Action> {

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{TRANSACTION_LIMIT, lock};
+use crate::host::files::Stamp;
 use crate::host::program::Program;
 use crate::problem::{Code, OrProblem, Result};
 
@@ -42,6 +43,11 @@ impl<'a> Database<'a> {
     fn has(&self, name: &str) -> bool {
         name.split([':', '=', '/']).next().is_some_and(|name| self.installed.contains(name))
     }
+}
+
+/// Changes whenever a package is installed or removed.
+pub fn database_stamp() -> Option<Stamp> {
+    fs::metadata(STATUS).ok().as_ref().map(Stamp::of)
 }
 
 fn read_status() -> Result<String> {

@@ -7,6 +7,7 @@ mod rpm;
 
 use std::time::Duration;
 
+pub use apt::database_stamp as apt_database_stamp;
 pub use rpm::database_stamp as rpm_database_stamp;
 
 use crate::plan::PackageManager;

@@ -1,6 +1,7 @@
 //! All that a plan is made from, in a form that is saved, so that the node can be planned with every source down.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -99,9 +100,15 @@ impl Snapshot {
         hasher.finish()
     }
 
+    /// Every pass asks, and parsing costs more than the rest of one, so the last answer is kept.
     pub fn needs(&self) -> Result<Needs> {
+        static LAST: Mutex<Option<(Digest, Needs)>> = Mutex::new(None);
+        let (hash, mut last) = (self.config_hash(), LAST.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some((_, needs)) = last.as_ref().filter(|(known, _)| *known == hash) {
+            return Ok(needs.clone());
+        }
         let ((boot, _), (config, _)) = (self.boot.as_boot_config()?, self.config.as_node_config()?);
-        Ok(planner::needs(&boot, &config, self.release.release))
+        Ok(last.insert((hash, planner::needs(&boot, &config, self.release.release))).1.clone())
     }
 
     /// A copy with this machine's own facts as they are now.

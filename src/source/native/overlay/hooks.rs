@@ -27,7 +27,11 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
         let order = UnitFile::default()
             .section("Unit", after.iter().map(|unit| ("After", unit)))
             .section("Unit", before.iter().map(|unit| ("Before", unit)));
-        unit::ordering_drop_in(plan, &name, "order", &order)?;
+        unit::ordering_drop_in(plan, &name, "order", &previous.iter().fold(order, only_after))?;
+        for follower in before {
+            let purpose = format!("hook-{}", hook.name.as_str());
+            unit::ordering_drop_in(plan, &(*follower).into(), &purpose, &only_after(UnitFile::default(), &name))?;
+        }
         let needs: Vec<_> = after.iter().map(unit_id).filter(|id| plan.contains(id)).collect();
         let resource = plan.add(if cx.warming && hook.stage == Stage::AfterKubelet {
             Unit::new(&name, Activity::Stopped, Enablement::Disabled)
@@ -41,6 +45,12 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     Ok(())
 }
 
+/// Keeps a unit from starting unless the hook has succeeded: systemd removes its runtime folder when it fails.
+/// `Requires=` would also restart the unit whenever the hook runs again, and stop it when the hook is dropped.
+fn only_after(drop_in: UnitFile, hook: &UnitName) -> UnitFile {
+    drop_in.set("Unit", "Wants", hook.as_str()).set("Unit", "AssertPathIsDirectory", format!("/run/{hook}"))
+}
+
 fn define(plan: &mut Builder, name: &UnitName, hook: &Hook) -> Result<()> {
     let path = format!("{SCRIPTS}/{}", hook.name.as_str());
     // A file saved on Windows has carriage returns in its multi-line strings.
@@ -50,6 +60,7 @@ fn define(plan: &mut Builder, name: &UnitName, hook: &Hook) -> Result<()> {
     let definition = UnitFile::described(&format!("Hook {}", hook.name.as_str()))
         .section("Unit", [("Wants", "network-online.target"), ("After", "network-online.target")])
         .section("Service", [("Type", "oneshot"), ("RemainAfterExit", "yes"), ("EnvironmentFile", "-/etc/environment")])
+        .set("Service", "RuntimeDirectory", name.as_str())
         .set("Service", "TimeoutStartSec", hook.timeout_seconds.to_string())
         .set("Service", "ExecStart", format!("{}{start}", if hook.optional { "-" } else { "" }))
         .wanted_by("multi-user.target");

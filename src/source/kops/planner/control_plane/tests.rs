@@ -213,7 +213,7 @@ fn a_damaged_keyset_is_refused_without_its_contents() {
         (json!({"spec": {"keys": []}}), Code::ConfigInvalid),
     ] {
         node.store.insert(CA_KEYSET.to_owned(), keyset.to_string());
-        let Problem { code: found, message } = node.refusal();
+        let Problem { code: found, message, .. } = node.refusal();
         assert_eq!(found, code);
         assert!(message.contains("kubernetes-ca") && !message.contains("hunter2"), "{message}");
     }
