@@ -2,9 +2,11 @@
 
 mod apply;
 mod check;
+mod controller;
 mod disks;
 mod eks_token;
 mod history;
+mod identify;
 mod logging;
 mod nodeadm;
 mod nodeup;
@@ -63,6 +65,10 @@ enum Command {
     Schema(schema::Arguments),
     /// Generate user data for EKS or AKS
     Userdata(Box<userdata::Arguments>),
+    /// Show the labels and the group that EC2 gives a Node's provider ID
+    Identify(identify::Arguments),
+    /// Run the cluster's controller: label Nodes, roll out revisions and approve nodes' certificate requests
+    Controller(controller::Arguments),
     /// Print this node's token for an EKS cluster, as kubelet's exec plugin
     #[command(hide = true)]
     EksToken(eks_token::Arguments),
@@ -109,6 +115,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Check(arguments) => check::main(&arguments),
         Command::Schema(arguments) => schema::main(&arguments),
         Command::Userdata(arguments) => userdata::main(&arguments),
+        Command::Identify(arguments) => identify::main(&arguments),
+        Command::Controller(arguments) => controller::main(&arguments),
         Command::EksToken(arguments) => eks_token::main(&arguments),
         Command::LocalDisks(arguments) => disks::main(&arguments),
     }

@@ -22,9 +22,9 @@ struct Described {
 }
 
 #[derive(Deserialize)]
-struct Items<T> {
+pub(super) struct Items<T> {
     #[serde(default = "Vec::new")]
-    item: Vec<T>,
+    pub item: Vec<T>,
 }
 
 #[derive(Deserialize)]

@@ -36,10 +36,15 @@ pub fn endpoint(service: &str, region: &str) -> Result<Url> {
     endpoint_override(service)?.map_or_else(|| regional(service, region), Ok)
 }
 
-fn regional(service: &str, region: &str) -> Result<Url> {
+pub fn parse_region(region: &str) -> Result<String> {
     if region.is_empty() || !region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
         return Err(Problem::new(Code::CloudApiFailed, format!("{region:?} is not an AWS region")));
     }
+    Ok(region.to_owned())
+}
+
+fn regional(service: &str, region: &str) -> Result<Url> {
+    let region = &parse_region(region)?;
     Url::parse(&format!("https://{service}.{region}.{}/", dns_suffix(region))).or_problem(Code::CloudApiFailed, region)
 }
 

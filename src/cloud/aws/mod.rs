@@ -7,6 +7,7 @@ pub mod eks_token;
 mod endpoint;
 mod facts;
 mod identity;
+pub mod instances;
 mod kms;
 mod lifecycle;
 mod query;
@@ -15,7 +16,7 @@ mod sigv4;
 
 use std::time::SystemTime;
 
-pub use endpoint::{dns_suffix, endpoint, endpoint_override};
+pub use endpoint::{dns_suffix, endpoint, endpoint_override, parse_region};
 pub(super) use facts::instance;
 pub use facts::is_evident;
 pub use lifecycle::{Completion, LIFECYCLE_PATH, LifecycleState};
@@ -59,6 +60,11 @@ impl Aws {
     pub fn new(http: Http) -> Self {
         let imds = Service::new(Provider::Aws, &http);
         Self { http, imds, region: OnceCell::new(), known: Mutex::default(), credentials: Mutex::default() }
+    }
+
+    /// For calls about other instances than this one. With no region, they go to this instance's.
+    pub fn in_region(http: Http, region: Option<String>) -> Self {
+        Self { region: OnceCell::new_with(region), ..Self::new(http) }
     }
 
     /// The region that the environment names, or else the instance's.
@@ -111,7 +117,7 @@ impl Cloud for Aws {
     }
 }
 
-fn configured_region() -> Option<String> {
+pub fn configured_region() -> Option<String> {
     variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION"))
 }
 

@@ -13,7 +13,7 @@ pub fn cause(error: &reqwest::Error) -> String {
     layers(error).skip(1).last().map_or_else(|| "the request failed".to_owned(), ToString::to_string)
 }
 
-fn layers<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+pub fn layers<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     // `io::Error::source` skips the error that it wraps.
     std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         Some(error) => error.get_ref().map(|inner| inner as _),

@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 pub(super) use attempt::{next_chunk, read};
-pub use cause::cause;
+pub use cause::{cause, layers};
 pub(super) use redirect::open;
 pub use reply::Reply;
 use reqwest::{Client, Request, RequestBuilder, StatusCode};

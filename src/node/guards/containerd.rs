@@ -13,7 +13,7 @@ const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 const IMAGES: &str = "io.containerd.cri.v1.images";
 
 pub fn mark(plan: &mut Builder) {
-    let inputs = service::inputs(plan, CONTAINERD);
+    let inputs = service::inputs(plan.iter(), CONTAINERD);
     let stops_containers = stops_containers(&inputs);
     if let Some((holder, values)) = values(&inputs) {
         for (name, value) in values {

@@ -65,7 +65,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn planned(plan: &Builder) -> Self {
-        let inputs = service::inputs(plan, KUBELET);
+        let inputs = service::inputs(plan.iter(), KUBELET);
         let candidates = inputs.iter().filter(|(_, _, text)| text.contains("KubeletConfiguration"));
         let parsed = candidates.filter_map(|(id, _, text)| Some((*id, serde_saphyr::from_str::<Value>(text).ok()?)));
         let (ids, documents): (Vec<_>, Vec<_>) = parsed.unzip();

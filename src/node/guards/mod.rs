@@ -11,8 +11,9 @@ mod tests;
 
 pub use static_pods::daemon_set_reads;
 
+use super::KUBELET;
 use super::version::Version;
-use crate::plan::{Builder, Content, File, Guard, Id, Resource, Spec};
+use crate::plan::{Builder, Content, File, Guard, Id, Plan, Resource, Spec};
 use crate::problem::Result;
 
 /// Comes last in planning. After more changes it can be called again.
@@ -33,6 +34,12 @@ pub fn program(resource: &mut Resource, name: &str, version: Option<Version>) {
     let value = version.map_or_else(|| asset.name.clone(), |Version(major, minor)| format!("{major}.{minor}"));
     let guard = Guard::new(value, "all but a patch release needs a drained node").otherwise("the image's");
     resource.guard(format!("{name}'s version"), guard);
+}
+
+/// The value that the planned files give one of kubelet's flags, unless it is empty.
+pub fn kubelet_flag(plan: &Plan, name: &str) -> Option<String> {
+    let flags = service::Flags::of(&service::inputs(plan.resources().iter(), KUBELET));
+    flags.get(name).filter(|value| !value.is_empty()).map(str::to_owned)
 }
 
 /// A planned file whose contents are known.

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::text;
-use crate::plan::{Builder, File, Format, Id, Resource, UnitName};
+use crate::plan::{File, Format, Id, Resource, UnitName};
 
 /// The files that restart the unit, each before its drop-ins, which is the order in which they take effect.
-pub fn inputs<'p>(plan: &'p Builder, unit: &str) -> Vec<(&'p Id, &'p File, &'p str)> {
+pub fn inputs<'p>(resources: impl Iterator<Item = &'p Resource>, unit: &str) -> Vec<(&'p Id, &'p File, &'p str)> {
     let unit = UnitName::from(unit);
     let with_id = |resource: &'p Resource| text(resource).map(|(file, text)| (&resource.id, file, text));
-    let mut files: Vec<_> = plan.iter().filter(|it| it.restarts.contains(&unit)).filter_map(with_id).collect();
+    let mut files: Vec<_> = resources.filter(|it| it.restarts.contains(&unit)).filter_map(with_id).collect();
     files.sort_by_key(|(_, file, _)| (is_drop_in(&file.path), file.path.file_name()));
     files
 }
