@@ -66,6 +66,8 @@ fn build(path: Option<&Path>) -> Result<Client> {
         }
     };
     (config.connect_timeout, config.read_timeout) = (Some(CONNECT), Some(SILENCE));
+    // Its own retries last for minutes, and would hide a disruption budget's 429.
+    config.default_retry = false;
     config.headers.push((http::header::USER_AGENT, USER_AGENT));
     if config.cluster_url.host().is_some_and(is_loopback) {
         config.proxy_url = None;

@@ -80,6 +80,7 @@ pub async fn run(client: &Client, nodes: Nodes, identifier: Identifier<'_>) {
 
 impl Labeller<'_> {
     fn due(&mut self, now: Instant) -> Vec<Arc<Node>> {
+        self.nodes.take_changed();
         let all = self.nodes.all();
         self.visits.retain(|name, _| all.contains_key(name));
         let is_due = |node: &&Arc<Node>| self.visits.get(&node.name).is_none_or(|visit| !visit.is_current(node, now));

@@ -96,21 +96,25 @@ pub async fn run(client: Client, options: &Options) -> Result<()> {
 /// Ends only if a loop finds its options unusable.
 async fn lead(client: &Client, options: &Options, aws: Option<&Aws>) -> Result<()> {
     let (nodes, watching) = Nodes::watch(client.clone());
-    let identities = async {
-        let Some(aws) = aws else { return pending().await };
-        let labels = labeller::run(client, nodes.clone(), Identifier::new(aws, options.cache_identities));
-        // Never from the cache: an address may have gone to another instance since.
-        let approvals = approver::run(client, nodes.clone(), Identifier::new(aws, false), options.approve_kube_proxy);
-        tokio::join!(labels, approvals);
-    };
     let loops = async {
         nodes.listed().await;
         tokio::select! {
-            () = identities => Ok(()),
+            () = identify(client, options, aws, nodes) => Ok(()),
         }
     };
     tokio::select! {
         () = watching => Ok(()),
         ended = loops => ended,
     }
+}
+
+async fn identify(client: &Client, options: &Options, aws: Option<&Aws>, nodes: Nodes) {
+    let Some(aws) = aws else {
+        drop(nodes);
+        return pending().await;
+    };
+    let labels = labeller::run(client, nodes.clone(), Identifier::new(aws, options.cache_identities));
+    // Never from the cache: an address may have gone to another instance since.
+    let approvals = approver::run(client, nodes, Identifier::new(aws, false), options.approve_kube_proxy);
+    tokio::join!(labels, approvals);
 }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::request::Request;
 use super::events;
-use super::nodes::{Node, Nodes};
+use super::nodes::{Changed, Node, Nodes};
 use super::pace::{GATHER, Pace, backoff};
 use crate::fleet::client;
 use crate::fleet::identity::{Claim, Identifier, Identity};
@@ -77,7 +77,7 @@ pub async fn run(client: &Client, nodes: Nodes, identifier: Identifier<'_>, kube
                 }
                 earliest = Instant::now() + GATHER;
             }
-            else => return,
+            changed = approver.nodes.changed() => approver.hasten(&changed),
         }
     }
 }
@@ -103,6 +103,16 @@ impl Approver<'_> {
                 let waiting =
                     Waiting { request, node_name, resource_version, since, due_at, failures: 0, reported: None };
                 self.waiting.insert(name, waiting);
+            }
+        }
+    }
+
+    /// A Node that has just appeared, or got its provider ID, need not sit out its requests' pauses.
+    fn hasten(&mut self, changed: &Changed) {
+        let is_awaited = |it: &Problem| matches!(it.code, Code::NotRegistered | Code::ProviderIdMissing);
+        for waiting in self.waiting.values_mut().filter(|waiting| changed.contains(&waiting.node_name)) {
+            if waiting.reported.as_ref().is_some_and(is_awaited) {
+                waiting.due_at = Instant::now();
             }
         }
     }
