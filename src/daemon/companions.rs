@@ -5,6 +5,7 @@ use crate::report::{console, metrics};
 
 pub(super) fn start(handle: &Handle) {
     tokio::spawn(handle.board.clone().keep_published());
+    tokio::spawn(crate::fleet::agent::run(handle.clone()));
     tokio::spawn(console::follow(handle.board.subscribe(), handle.settings.clone()));
     tokio::spawn(metrics::keep_file(handle.board.subscribe(), handle.settings.clone()));
     tokio::spawn(metrics::serve(handle.board.subscribe(), handle.settings.clone()));

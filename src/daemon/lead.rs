@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::assigned::Assigned;
 use super::cause::Order;
 use super::choice::{self, Choice};
 use super::pass::{Cause, Halt, Pass, Standing};
@@ -10,6 +11,7 @@ use crate::cloud::Provider;
 use crate::digest::Digest;
 use crate::engine::Engine;
 use crate::fetch::store::Location;
+use crate::fleet::agent::kept::{self, Kept};
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings::Settings;
@@ -23,6 +25,7 @@ pub struct Lead {
     pub provider: Provider,
     pub entry: Result<Entry>,
     pub saved: Option<Config>,
+    pub assigned: Option<Assigned>,
     /// Why the metadata service could not be asked, in which case nothing else in the cloud can.
     pub cut_off: Option<Problem>,
     /// The key of `fetch-config`.
@@ -47,14 +50,13 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
     let shown = shown.unwrap_or_else(|| boot::default_location().to_owned());
     pass.node.board.edit(|status| status.source = status.source.take().filter(|_| named.is_none()).or(Some(shown)));
 
-    let location = settings.and_then(|settings| Choice::new(settings, named.as_deref())).map(|choice| {
-        pass.node.use_settings(choice.settings);
-        choice.location
-    });
-    let settings = &pass.node.settings;
-    let key = pass.key(&(env!("CARGO_PKG_VERSION"), &named, &settings.kops, settings.description()));
+    let choice = settings.and_then(|settings| Choice::new(settings, named.as_deref()));
+    let assigned = assigned(pass, choice.as_ref().ok())?;
+    let location = choice.and_then(|choice| follow(pass, choice, assigned.as_ref()));
+    let (settings, id) = (&pass.node.settings, assigned.as_ref().map(|assigned| assigned.id));
+    let key = pass.key(&(env!("CARGO_PKG_VERSION"), &named, &settings.kops, settings.description(), id));
     let entry = match location {
-        Ok(location) => read_entry(pass, location, saved.as_ref(), key).await,
+        Ok(location) => read_entry(pass, location, saved.as_ref(), assigned.as_ref(), key).await,
         Err(problem) => Err(problem),
     };
     if matches!(&entry, Ok(Entry::Eks(input)) if input.has_scripts()) && waited_for_scripts(pass).await? {
@@ -75,6 +77,10 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
         }
     };
     let cut_off = confirm_instance(pass, provider, &mut saved).await?.err();
+    if assigned.is_some() && !Kept::path().exists() {
+        // It was another instance's.
+        return Box::pin(find(pass)).await;
+    }
     if cut_off.is_some() {
         pass.retry(Urgency::Medium);
     }
@@ -84,7 +90,33 @@ pub async fn find(pass: &mut Pass<'_>) -> Result<Lead, Halt> {
         let applied = go_back_to_applied(&mut pass.node.lasting);
         saved = pass.or_halt(applied)?;
     }
-    Ok(Lead { provider, entry, saved, cut_off, key })
+    Ok(Lead { provider, entry, saved, assigned, cut_off, key })
+}
+
+/// A node that leaves the fleet stays on its revision until an operator has it apply its own source.
+fn assigned(pass: &mut Pass<'_>, choice: Option<&Choice>) -> Result<Option<Assigned>, Halt> {
+    let is_ordered = pass.cause.request().is_some_and(|request| request.order == Order::Apply);
+    if is_ordered && choice.is_some_and(|choice| !choice.settings.fleet.rollouts) {
+        pass.or_halt(state::remove(&Kept::path()))?;
+    }
+    let kept = state::load_or_set_aside(&Kept::path(), &mut pass.node.lasting);
+    Ok(pass.or_halt(kept)?.and_then(Assigned::of))
+}
+
+/// Takes up the settings, and gives the source's location.
+fn follow(pass: &mut Pass<'_>, choice: Choice, assigned: Option<&Assigned>) -> Result<Option<Location>> {
+    let Choice { settings, location } = choice;
+    let (settings, fault) = match assigned.map(|assigned| assigned.settings(settings.clone())) {
+        Some(Ok(both)) => (both, None),
+        // The node's own settings keep it in the fleet, which can then correct this.
+        other => (settings, other.and_then(Result::err)),
+    };
+    pass.node.use_settings(settings);
+    if pass.cause.named_source().is_some() && assigned.is_some_and(Assigned::replaces_source) {
+        let cause = "the fleet's revision is in the place of any source: set fleet.rollouts = false first";
+        return Err(Problem::new(Code::SettingsInvalid, cause));
+    }
+    fault.map_or(Ok(location), Err)
 }
 
 /// An order is carried out at once, since it may come from one of the scripts. So is the pass of `nodeadm init`.
@@ -116,6 +148,7 @@ async fn read_entry(
     pass: &mut Pass<'_>,
     location: Option<Location>,
     saved: Option<&Config>,
+    assigned: Option<&Assigned>,
     key: Digest,
 ) -> Result<Entry> {
     let settled = pass.node.phases.result(Phase::FetchConfig, key).is_some() && !pass.cause.suggests_remote_change();
@@ -128,6 +161,10 @@ async fn read_entry(
         (None, _) => Entry::discover(&pass.node.clients, &pass.node.settings).await?,
     };
     pass.node.follows_aks = matches!(entry, Entry::Aks(_));
+    let entry = match assigned {
+        Some(assigned) => assigned.entry(entry, location.is_none() && pass.node.settings.eks.sources.is_empty())?,
+        None => entry,
+    };
     pass.node.board.edit(|status| status.source = Some(entry.origin()));
     if let Entry::Kops(boot) = &entry
         && let Origin::Store(document) = boot.origin()?
@@ -167,5 +204,6 @@ async fn confirm_instance(
 fn drop_state() -> Result<()> {
     Engine::forget_instance(Path::new(paths::ENGINE))?;
     History::forget()?;
+    kept::forget()?;
     [paths::FETCHED, paths::APPLIED].into_iter().try_for_each(|path| state::remove(Path::new(path)))
 }

@@ -1,5 +1,6 @@
 //! The daemon: it runs a pass through the phases, and then waits for a reason to run another.
 
+mod assigned;
 pub mod cause;
 pub mod choice;
 mod companions;

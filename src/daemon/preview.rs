@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use super::assigned::{self, Assigned};
 use super::choice::{self, Choice};
 use super::node::{boot_id, engine};
 use super::upgrade::{self, Rendering};
 use crate::cloud::aws::{LIFECYCLE_PATH, LifecycleState};
 use crate::engine::Change;
 use crate::facts::Facts;
+use crate::fleet::agent::kept::Kept;
 use crate::plan::{Concern, Outline};
 use crate::problem::Result;
 use crate::settings::Settings;
@@ -30,11 +32,18 @@ pub async fn of_this_machine(source: Option<&String>) -> Result<Preview> {
     let phases: Phases = state::load(Path::new(paths::PHASES))?.unwrap_or_default();
     let named = choice::named(&settings, &phases, source);
     let Choice { settings, location } = Choice::new(settings, named.as_deref())?;
+    // With rollouts off, `nodeupd apply` would drop the fleet's revision.
+    let kept = state::load(&Kept::path())?.filter(|_| settings.fleet.rollouts);
+    let assigned = kept.and_then(Assigned::of);
+    let settings = assigned.iter().try_fold(settings, |own, assigned| assigned.settings(own))?;
     let entry = match &location {
         Some(location) => Entry::read(&clients, location).await?,
         None => Entry::discover(&clients, &settings).await?,
     };
+    let with_drop_ins = location.is_none() && settings.eks.sources.is_empty();
+    let entry = assigned.iter().try_fold(entry, |own, assigned| assigned.entry(own, with_drop_ins))?;
     let (provider, saved) = (entry.provider(&settings), state::load::<Config>(Path::new(paths::FETCHED))?);
+    let saved = assigned::own(&entry, saved.as_ref()).or(saved);
     let (base, kept_because) = entry.load(&clients, &settings, saved.as_ref().map(|saved| &saved.base)).await?;
     let settings = base.settings(&settings)?;
     let own = native::Snapshot::load(&clients, &settings, provider, saved.as_ref().map(|saved| &saved.own)).await?;

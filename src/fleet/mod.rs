@@ -1,5 +1,6 @@
 //! Nodes and their controller, which meet only in the Kubernetes API. `docs/fleet.md` says who is trusted with what.
 
+pub mod agent;
 pub mod client;
 pub mod controller;
 pub mod identity;

@@ -15,6 +15,9 @@ use crate::problem::{Problem, Result};
 use crate::settings::{self, Settings};
 use crate::state::Record;
 
+/// How the origin of a document from the fleet begins. Saved configs have it, so it must stay as it is.
+pub const ASSIGNED: &str = "the fleet's revision";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
     pub provider: Provider,
@@ -85,6 +88,10 @@ impl Base {
             Self::Aks(snapshot) => snapshot.summary(),
             Self::Kops(_) | Self::Native => self.origin(),
         }
+    }
+
+    pub fn is_assigned(&self) -> bool {
+        self.origin().starts_with(ASSIGNED)
     }
 
     /// Where the node config came from, for people.

@@ -85,7 +85,7 @@ impl Entry {
     /// Where it came from, for people.
     pub fn origin(&self) -> String {
         match self {
-            Self::Kops(boot) => boot.document.origin.clone(),
+            Self::Kops(boot) => boot.assigned.as_ref().map_or(&boot.document, |it| &it.config).origin.clone(),
             Self::Eks(input) => input.origin(),
             Self::Aks(input) => input.origin(),
             Self::Native => "the settings".to_owned(),
@@ -95,7 +95,10 @@ impl Entry {
     /// Whether that was loaded from this very document.
     pub fn led_to(&self, base: &Base) -> bool {
         match (self, base) {
-            (Self::Kops(boot), Base::Kops(saved)) => boot.document == saved.boot,
+            (Self::Kops(boot), Base::Kops(saved)) => {
+                let is_same = boot.assigned.as_ref().map_or(!base.is_assigned(), |it| it.config == saved.config);
+                is_same && boot.document == saved.boot
+            }
             (Self::Eks(input), Base::Eks(saved)) => *input == saved.input,
             (Self::Aks(input), Base::Aks(saved)) => *input == saved.input,
             (Self::Native, Base::Native) => true,

@@ -9,7 +9,7 @@ pub mod native;
 
 use std::sync::Arc;
 
-pub use self::config::{Base, Config, Hook, Planned};
+pub use self::config::{ASSIGNED, Base, Config, Hook, Planned};
 pub use self::entry::{Entry, Format};
 use crate::cloud::aws::Aws;
 use crate::cloud::{self, Cloud, Provider};

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::daemon::lead::Lead;
 use crate::daemon::pass::{Cause, Halt, Pass, Running, Standing};
 use crate::daemon::schedule::Urgency;
-use crate::daemon::{choice, takeover};
+use crate::daemon::{assigned, choice, takeover};
 use crate::digest::Digest;
 use crate::fetch::store::Location;
 use crate::problem::{Code, Problem, Result};
@@ -18,13 +18,16 @@ use crate::state::{self, paths};
 
 const KEPT: &str = "went on with the saved config";
 
-pub async fn run(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
+pub async fn run(pass: &mut Pass<'_>, mut lead: Lead) -> Result<Config, Halt> {
     let is_current =
         matches!((&lead.entry, &lead.saved), (Ok(entry), Some(saved)) if is_current(&pass.cause, entry, saved));
-    let config = match lead.saved {
-        Some(saved) if is_current && pass.resume(Phase::FetchConfig, lead.key) => saved,
-        _ => fetch(pass, lead).await?,
+    let earlier_findings = pass.findings.len();
+    let config = match lead.saved.take_if(|_| is_current && pass.resume(Phase::FetchConfig, lead.key)) {
+        Some(saved) => saved,
+        None => fetch(pass, &mut lead).await?,
     };
+    let has_failed = pass.findings.iter().skip(earlier_findings).any(Finding::is_error);
+    let fleet = lead.assigned.map(|it| it.status((!has_failed && it.led_to(&config.base)).then(|| config.hash())));
     if let Some(snapshot) = config.base.kops() {
         for location in pass.or_halt(snapshot.needs())?.objects.iter().filter_map(|named| Location::parse(named).ok()) {
             pass.watch(&location);
@@ -37,6 +40,7 @@ pub async fn run(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
         let chosen = config.base.kops().map(|snapshot| &snapshot.release);
         status.kops_release =
             chosen.map(|chosen| ReleaseChoice { release: chosen.release.to_string(), reason: chosen.reason.clone() });
+        status.fleet = fleet;
         status.config_hash = pass.node.phases.applied_hash.or(Some(config.hash()));
     });
     Ok(config)
@@ -59,11 +63,11 @@ fn is_current(cause: &Cause, entry: &Entry, saved: &Config) -> bool {
     unchanged && entry.led_to(&saved.base)
 }
 
-async fn fetch(pass: &mut Pass<'_>, lead: Lead) -> Result<Config, Halt> {
+async fn fetch(pass: &mut Pass<'_>, lead: &mut Lead) -> Result<Config, Halt> {
     let running = pass.begin(Phase::FetchConfig);
-    let loaded = running.traced(load(pass, &lead)).await;
+    let loaded = running.traced(load(pass, lead)).await;
     let loaded = loaded.and_then(|loaded| state::save(Path::new(paths::FETCHED), &loaded.0).map(|()| loaded));
-    match (loaded, lead.saved) {
+    match (loaded, lead.saved.take()) {
         (Ok((config, kept_because)), _) => keep(pass, running, lead.key, config, kept_because),
         (Err(problem), Some(saved)) => {
             pass.fail(running, [Finding::error(problem)]);
@@ -109,12 +113,17 @@ async fn load_base(pass: &Pass<'_>, lead: &Lead) -> Result<(Base, Option<Problem
         },
         _ => "facts from the cloud".to_owned(),
     });
-    entry.load(&pass.node.clients, &pass.node.settings, lead.saved.as_ref().map(|saved| &saved.base)).await
+    assigned::keep_own(entry, lead.saved.as_ref())?;
+    let own = assigned::own(entry, lead.saved.as_ref());
+    let saved = own.as_ref().or(lead.saved.as_ref());
+    entry.load(&pass.node.clients, &pass.node.settings, saved.map(|saved| &saved.base)).await
 }
 
 /// Whether, in an outage, nothing says that the node should have another config than the saved one.
 fn stands_in(pass: &Pass<'_>, lead: &Lead, saved: &Config) -> bool {
-    lead.entry.as_ref().map_or(true, |entry| entry.led_to(&saved.base)) && pass.cause.named_source().is_none()
+    let is_as_assigned = lead.assigned.as_ref().is_none_or(|assigned| assigned.led_to(&saved.base));
+    let is_same = lead.entry.as_ref().map_or(is_as_assigned, |entry| entry.led_to(&saved.base));
+    is_same && pass.cause.named_source().is_none()
 }
 
 fn keep(

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::controller;
 use super::schema::BootConfig;
-use super::snapshot::Document;
+use super::snapshot::{Blobs, Document};
 use crate::cloud::Cloud;
 use crate::fetch::store::{Location, Stores};
 use crate::problem::{Code, OrProblem, Problem, Result};
@@ -24,6 +24,14 @@ pub fn default_location() -> &'static str {
 pub struct Boot {
     pub document: Document,
     pub config: BootConfig,
+    pub assigned: Option<Assigned>,
+}
+
+/// What the fleet gives in place of the store or of kops-controller.
+pub struct Assigned {
+    pub config: Document,
+    /// If `None`, the node keeps those that it has.
+    pub secrets: Option<Blobs>,
 }
 
 /// Where the node config is.
@@ -35,7 +43,7 @@ pub enum Origin {
 impl Boot {
     pub fn parse(document: Document) -> Result<Self> {
         let (config, _) = document.as_boot_config()?;
-        let boot = Self { document, config };
+        let boot = Self { document, config, assigned: None };
         boot.origin()?;
         Ok(boot)
     }
@@ -48,6 +56,14 @@ impl Boot {
         }
         let location = self.config.config_location().unwrap_or_default();
         Location::parse(&location).map(Origin::Store).map_err(|problem| problem.at(place("ConfigBase")))
+    }
+
+    /// Moves the pin, and gives the node config that it pins.
+    pub fn assign(&mut self, config: Document, pin: &str, secrets: Option<Blobs>) -> Result<()> {
+        pin.clone_into(&mut self.config.nodeup_config_hash);
+        self.config.verify(config.bytes()).map_err(|problem| problem.at(&config.origin))?;
+        self.assigned = Some(Assigned { config, secrets });
+        Ok(())
     }
 
     pub fn is_pinned(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::boot::{self, Boot, Origin};
+use super::boot::{self, Assigned, Boot, Origin};
 use super::planner::{self, Needs};
 use super::release_choice;
 use super::schema::NodeupConfig;
@@ -64,6 +64,10 @@ impl Loader<'_> {
     }
 
     async fn node_config(&self) -> Result<(Document, Blobs)> {
+        if let Some(Assigned { config, secrets }) = &self.boot.assigned {
+            let secrets = secrets.as_ref().or(self.saved.map(|saved| &saved.node_secrets));
+            return Ok((config.clone(), secrets.cloned().unwrap_or_default()));
+        }
         let (document, secrets) = match self.boot.origin()? {
             Origin::Store(location) => (boot::read_document(&self.clients.stores, &location).await?, Blobs::new()),
             Origin::Controller(servers) => {
