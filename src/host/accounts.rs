@@ -1,10 +1,11 @@
-//! Local users and groups. The files are read directly, since a static binary cannot load the host's NSS modules.
+//! Users and groups. A static binary cannot load the host's NSS modules, so it reads the files, and asks `getent`.
 
-use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
 
 use super::files::Attributes;
-use super::program::Program;
+use super::program::{Program, search_path};
 use crate::plan::{Owner, User};
 use crate::problem::{Code, OrProblem, Problem, Result};
 
@@ -39,16 +40,24 @@ pub fn find(name: &str) -> Result<Option<Account>> {
     }))
 }
 
-/// A name that no account has may be a number.
+/// The ID of an account that only a module knows, as Flatcar's system accounts and a directory's are.
+fn id_from_modules(database: &str, name: &str) -> Option<u32> {
+    let mut lookup = Command::new("timeout");
+    lookup.args(["--signal=KILL", "10", "getent", database, "--", name]);
+    let answer = lookup.env("PATH", env::join_paths(search_path()).ok()?).output().ok()?;
+    String::from_utf8_lossy(&answer.stdout).split(':').nth(2)?.parse().ok()
+}
+
+/// A name that no local account has may be a number.
 pub fn attributes(mode: u32, owner: &Owner) -> Result<Attributes> {
-    let number = |file: &str, name: &str| {
+    let number = |file: &str, database: &str, name: &str| {
         let listed = entry(file, name)?.and_then(|fields| fields.get(2)?.parse().ok());
-        let missing = || Problem::new(Code::UserFailed, format!("{file} has no entry for {name:?}"));
-        listed.or_else(|| name.parse().ok()).ok_or_else(missing)
+        let missing = || Problem::new(Code::UserFailed, format!("{file} has no entry for {name:?}, nor has getent"));
+        listed.or_else(|| name.parse().ok()).or_else(|| id_from_modules(database, name)).ok_or_else(missing)
     };
     let own = Attributes::own(mode);
-    let uid = owner.user.as_ref().map_or(Ok(own.uid), |name| number(USERS, name))?;
-    let gid = owner.group.as_ref().map_or(Ok(own.gid), |name| number(GROUPS, name))?;
+    let uid = owner.user.as_ref().map_or(Ok(own.uid), |name| number(USERS, "passwd", name))?;
+    let gid = owner.group.as_ref().map_or(Ok(own.gid), |name| number(GROUPS, "group", name))?;
     Ok(Attributes { mode, uid, gid })
 }
 

@@ -141,7 +141,7 @@ fn without_url_secrets(text: &str) -> String {
 }
 
 /// `/etc/environment` may set a `PATH` that lacks the system's own folders.
-fn search_path() -> Vec<PathBuf> {
+pub(super) fn search_path() -> Vec<PathBuf> {
     let given = env::var_os("PATH").unwrap_or_default();
     let mut folders: Vec<_> = env::split_paths(&given).filter(|folder| folder.is_absolute()).collect();
     for folder in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from) {
