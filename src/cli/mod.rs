@@ -7,7 +7,9 @@ mod disks;
 mod eks_token;
 mod history;
 mod identify;
+mod install;
 mod logging;
+mod manual;
 mod nodeadm;
 mod nodeup;
 mod pause;
@@ -69,6 +71,11 @@ enum Command {
     Identify(identify::Arguments),
     /// Run the cluster's controller: label Nodes, roll out revisions and approve nodes' certificate requests
     Controller(controller::Arguments),
+    /// Install this program and its units without a package, and start the daemon
+    Install(install::Arguments),
+    /// Write the manual pages, shell completions or journal catalog that the packages carry
+    #[command(hide = true, subcommand)]
+    Manual(manual::Part),
     /// Print this node's token for an EKS cluster, as kubelet's exec plugin
     #[command(hide = true)]
     EksToken(eks_token::Arguments),
@@ -117,6 +124,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Userdata(arguments) => userdata::main(&arguments),
         Command::Identify(arguments) => identify::main(&arguments),
         Command::Controller(arguments) => controller::main(&arguments),
+        Command::Install(arguments) => install::main(&arguments),
+        Command::Manual(part) => manual::main(&part),
         Command::EksToken(arguments) => eks_token::main(&arguments),
         Command::LocalDisks(arguments) => disks::main(&arguments),
     }

@@ -6,21 +6,14 @@ use std::{env, fs};
 
 use super::flags::Flags;
 use crate::cli::absolute_source;
-use crate::daemon::takeover::{self, OWN_UNIT};
-use crate::host::systemd::{Job, Systemd};
-use crate::host::{env_file, files};
+use crate::cli::install::{Installation, own_path};
+use crate::host::env_file;
 use crate::node;
 use crate::problem::{Code, OrProblem, Result};
 use crate::settings;
 
 pub const ENVIRONMENT_FILE: &str = "/etc/sysconfig/kops-configuration";
-const PACKAGED_PROGRAM: &str = "/usr/bin/nodeupd";
-/// The packages' scripts know by this line which units theirs are to replace.
 const MARK: &str = "# Written by nodeup --install-systemd-unit.\n";
-const UNITS: [(&str, &str); 2] = [
-    (OWN_UNIT, include_str!("../../../units/nodeupd.service")),
-    ("nodeupd-wait.service", include_str!("../../../units/nodeupd-wait.service")),
-];
 
 /// kops' user data exports the first of these for the node program. The rest say where the clouds are.
 const VARIABLES: [&str; 8] = [
@@ -36,58 +29,13 @@ const VARIABLES: [&str; 8] = [
 const VARIABLE_PREFIXES: [&str; 5] = ["OS_", "S3_", "SCW_", "AWS_ENDPOINT_URL", "NODEUPD_"];
 
 pub async fn install(flags: &Flags) -> Result<()> {
-    // All that can be refused is rendered before anything is written.
-    let mut wanted = vec![
+    let files = vec![
         (PathBuf::from(ENVIRONMENT_FILE), environment()?, 0o600),
         (Path::new(settings::DROP_INS).join("10-nodeup.toml"), drop_in(flags)?, 0o600),
     ];
-    let own_path = env::current_exe().or_problem(Code::FileFailed, "this program's path")?;
-    let program = (!is_packaged()).then(|| own_path.with_file_name("nodeupd"));
-    if let Some(program) = &program {
-        let command = node::unit::command([program.to_string_lossy()])?;
-        let unit = |(name, text): (&str, &str)| {
-            (
-                Path::new("/etc/systemd/system").join(name),
-                MARK.to_owned() + &text.replace(PACKAGED_PROGRAM, &command),
-                0o644,
-            )
-        };
-        wanted.extend(UNITS.map(unit));
-    }
-    let systemd = Systemd::connect().await?;
-
-    let mut changed = program.as_deref().map_or(Ok(false), |program| install_program(&own_path, program))?;
-    for (path, text, mode) in wanted {
-        if !fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-            files::write(&path, text.as_bytes(), mode)?;
-            changed = true;
-        }
-    }
-    takeover::retire_nodeup().await?;
-    let unit = OWN_UNIT.into();
-    systemd.enable(&unit).await?;
-    systemd.reload().await?;
-    systemd.queue(if changed { Job::Restart } else { Job::Start }, &unit).await
-}
-
-fn is_packaged() -> bool {
-    let has_unit = |folder: &&str| Path::new(folder).join(OWN_UNIT).exists();
-    Path::new(PACKAGED_PROGRAM).exists() && ["/usr/lib/systemd/system", "/lib/systemd/system"].iter().any(has_unit)
-}
-
-/// The daemon needs a name of its own: as `nodeup` it has nodeup's command line, and user data may delete it.
-fn install_program(own_path: &Path, program: &Path) -> Result<bool> {
-    let changed = !program.exists() || files::digest(program)? != files::digest(own_path)?;
-    if changed {
-        // A copy: the running daemon would keep a hard link's other name from being overwritten.
-        files::write(program, &fs::read(own_path).or_problem(Code::FileFailed, own_path.display())?, 0o755)?;
-    }
-    let on_path = Path::new("/usr/local/bin/nodeupd");
-    if fs::symlink_metadata(on_path).is_err() {
-        // It is only a convenience, and /usr is read-only on Flatcar and Container-Optimized OS.
-        files::link(on_path, program).ok();
-    }
-    Ok(changed)
+    let mut folder = own_path()?;
+    folder.pop();
+    Installation { folder: &folder, mark: MARK, files }.carry_out().await.map(drop)
 }
 
 /// Added to what the file holds, so that running this by hand does not lose the credentials from user data.
