@@ -80,7 +80,7 @@ def test_node_with_a_store_is_taken_over_undisturbed(worker, cluster, case):
 
 def test_node_that_kops_controller_refuses_runs_on_until_it_answers(worker, cluster):
     pod = set_up_by_nodeup(worker, "minimal-aws.nodes")
-    not_ours = ("/var/lib/dpkg", "'/var/lib/kubelet/*_state'")
+    not_ours = ("/var/lib/dpkg", "/usr/share", "/usr/lib/systemd/catalog", "'/var/lib/kubelet/*_state'")
     before, files, began = all_that_must_stay(worker, pod), disk(worker, not_ours), time.monotonic()
     worker.install_deb()
     status = worker.wait_for_state("ready", "degraded", "failed")

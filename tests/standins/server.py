@@ -68,7 +68,7 @@ class _Failure:
     times: float
 
 
-def _claim_address() -> tuple[str, socket.socket]:
+def claim_address() -> tuple[str, socket.socket]:
     """Take a lab address that no other process has. It is ours for as long as the socket is open."""
     addresses = [str(address) for address in ipaddress.ip_network(STAND_IN_NETWORK).hosts()]
     for address in random.sample(addresses, len(addresses)):
@@ -90,7 +90,7 @@ class StandIn:
     port = 18080
 
     def __init__(self) -> None:
-        self.address, self._claim = _claim_address()
+        self.address, self._claim = claim_address()
         self.tls: ssl.SSLContext | None = None
         self.requests: list[Request] = []
         self._holds: list[Hold] = []
