@@ -1,4 +1,4 @@
-# Built by packaging/build, which defines cargo_version and puts the program among the sources.
+# Built by packaging/build, which defines cargo_version and licences, and fills the source folder.
 # The scriptlets are spelt out, because systemd's macros wait for the daemon and Debian's rpm lacks them.
 
 # The program ships as it was built and tested.
@@ -6,38 +6,68 @@
 %global __os_install_post %{nil}
 %global _build_id_links none
 %global unit_dir /usr/lib/systemd/system
+%global doc_dir /usr/share/doc/nodeupd
 
 Name: nodeupd
 Version: %{cargo_version}
 Release: 1
 Summary: Daemon that makes a machine a Kubernetes node
-License: Apache-2.0
+License: %{licences}
+Group: System/Daemons
+Packager: nodeupd maintainers <maintainers@nodeupd.invalid>
 AutoReqProv: no
 Requires: ca-certificates
 Requires: dbus
 Requires: systemd
-Requires(post): systemd, coreutils
+Requires(post): systemd, coreutils, grep
 Requires(preun): systemd, coreutils
 
 %description
 nodeupd fetches a node's configuration, installs and starts containerd and
 kubelet, and applies the configuration again when it changes.
 
+%prep
+
+%build
+
 %install
-install -D -m 755 -t %{buildroot}/usr/bin %{_sourcedir}/nodeupd
-install -D -m 644 -t %{buildroot}%{unit_dir} %{_sourcedir}/units/*.service
-install -D -m 644 -t %{buildroot}/usr/share/licenses/nodeupd %{_sourcedir}/LICENSE
+cd %{_sourcedir}
+put() { folder=$1; shift; install -D -m 644 -t "%{buildroot}$folder" "$@"; }
+install -D -m 755 -t %{buildroot}/usr/bin nodeupd
+install -d %{buildroot}/etc/nodeupd/config.d
+put %{unit_dir} units/*.service
+put /usr/lib/systemd/catalog generated/nodeupd.catalog
+put /usr/share/bash-completion/completions generated/nodeupd
+put /usr/share/zsh/site-functions generated/_nodeupd
+put /usr/share/fish/vendor_completions.d generated/nodeupd.fish
+put /usr/share/nodeupd generated/config.schema.json
+put /usr/share/licenses/nodeupd LICENSE generated/NOTICES
+put %{doc_dir} README.md
+cp -r docs examples %{buildroot}%{doc_dir}
+for section in 1 5 8; do put /usr/share/man/man$section generated/man/*.$section; done
+gzip -9 --no-name %{buildroot}/usr/share/man/*/*
 
 %files
 /usr/bin/nodeupd
 %{unit_dir}/*.service
+/usr/lib/systemd/catalog/nodeupd.catalog
+/usr/share/bash-completion
+/usr/share/fish
+/usr/share/zsh
+/usr/share/nodeupd
+%doc /usr/share/man/*/*
+%doc %{doc_dir}
 %license /usr/share/licenses/nodeupd
+# Made by the scriptlet, since rpm would undo a mode that protects the tokens in them.
+%ghost %dir /etc/nodeupd
+%ghost %dir /etc/nodeupd/config.d
 
 %post
-# What "nodeup --install-systemd-unit" wrote earlier would shadow the package.
+# What "nodeupd install" or "nodeup --install-systemd-unit" wrote earlier would shadow the package.
+is_ours() { head -n 1 "$1" 2>/dev/null | grep -Eqx '# Written by (nodeupd install|nodeup --install-systemd-unit)[.]'; }
 for unit in nodeupd.service nodeupd-wait.service; do
     file=/etc/systemd/system/$unit
-    [ "$(head -n 1 "$file" 2>/dev/null)" = "# Written by nodeup --install-systemd-unit." ] || continue
+    is_ours "$file" || continue
     for link in /etc/systemd/system/*.service /etc/systemd/system/*/"$unit"; do
         case $(readlink "$link") in
         "/etc/systemd/system/$unit" | "../$unit" | "$unit") ln -sfn "%{unit_dir}/$unit" "$link" ;;
@@ -46,7 +76,11 @@ for unit in nodeupd.service nodeupd-wait.service; do
     rm "$file"
 done
 link=/usr/local/bin/nodeupd
-case $(readlink "$link") in */kops/bin/nodeup | */kops/bin/nodeupd) rm "$link" ;; esac
+case $(readlink "$link") in */kops/bin/nodeup | */kops/bin/nodeupd | /opt/nodeupd/bin/nodeupd) rm "$link" ;; esac
+file=/usr/local/lib/systemd/catalog/nodeupd.catalog
+if is_ours "$file"; then rm "$file"; fi
+mkdir -p /etc/nodeupd/config.d
+journalctl --update-catalog || true
 if [ "$1" = 1 ]; then
     systemctl --quiet --no-reload enable nodeupd.service || true
 fi
@@ -70,7 +104,12 @@ if [ "$1" = 0 ]; then
 fi
 
 %postun
-# rpm has no purge. The state stays, since a registered node cannot fetch its configuration again.
-if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
-    systemctl daemon-reload || true
+# rpm has no purge. Settings and state stay, since a registered node cannot fetch its configuration again.
+if [ "$1" = 0 ]; then
+    journalctl --update-catalog || true
+    if [ -d /run/systemd/system ]; then systemctl daemon-reload || true; fi
 fi
+
+%changelog
+* Fri Dec 25 2026 nodeupd maintainers <maintainers@nodeupd.invalid> - %{version}-1
+- Package nodeupd.
