@@ -43,7 +43,7 @@ put /usr/share/fish/vendor_completions.d generated/nodeupd.fish
 put /usr/share/nodeupd generated/config.schema.json
 put /usr/share/licenses/nodeupd LICENSE generated/NOTICES
 put %{doc_dir} README.md
-cp -r docs examples %{buildroot}%{doc_dir}
+cp -r docs examples packaging %{buildroot}%{doc_dir}
 for section in 1 5 8; do put /usr/share/man/man$section generated/man/*.$section; done
 gzip -9 --no-name %{buildroot}/usr/share/man/*/*
 
