@@ -3,5 +3,7 @@
 pub mod agent;
 pub mod client;
 pub mod controller;
+pub mod groups;
 pub mod identity;
 pub mod objects;
+pub mod summary;

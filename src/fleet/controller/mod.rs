@@ -4,11 +4,13 @@
 
 mod approver;
 pub mod events;
+mod follow;
 mod labeller;
 mod lease;
 mod node;
 pub mod nodes;
 mod pace;
+pub mod rollout;
 
 use std::future::pending;
 
@@ -40,6 +42,8 @@ pub struct Options {
     /// How long the other replicas wait for a leader that has fallen silent
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u16).range(2..=3600))]
     lease_seconds: u16,
+    #[command(flatten)]
+    follow: follow::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -99,6 +103,8 @@ async fn lead(client: &Client, options: &Options, aws: Option<&Aws>) -> Result<(
     let loops = async {
         nodes.listed().await;
         tokio::select! {
+            () = rollout::run(client, nodes.clone()) => Ok(()),
+            () = follow::run(client, &options.follow, nodes.clone()) => Ok(()),
             () = identify(client, options, aws, nodes) => Ok(()),
         }
     };

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{GroupName, Millis, RevisionId, label};
+use super::{Assignment, GroupName, Millis, RevisionId, label};
 use crate::problem::{Code, OrProblem, Problem, Result};
 
 const VERSION: u32 = 1;
@@ -73,9 +73,12 @@ pub struct Progress {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Halt {
     pub node: String,
     pub reason: String,
+    #[serde(default)]
+    pub control_plane: bool,
 }
 
 /// One node's turn.
@@ -122,6 +125,12 @@ impl Progress {
     }
 }
 
+impl Move {
+    pub fn assignment(&self, group: &GroupName, may_disrupt: bool) -> Assignment {
+        Assignment { group: group.clone(), revision: self.revision, assigned: self.assigned, may_disrupt }
+    }
+}
+
 impl Group {
     /// `None` if the ConfigMap is no group's.
     pub fn name_of(map: &ConfigMap) -> Option<GroupName> {
@@ -142,6 +151,10 @@ impl Group {
     /// One of an earlier round is over, even if the controller has not yet taken it away.
     pub fn halt(&self) -> Option<&Halt> {
         self.progress.halt.as_ref().filter(|_| self.progress.round == self.spec.round)
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.spec.paused && self.halt().is_none()
     }
 }
 

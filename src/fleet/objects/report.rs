@@ -102,8 +102,11 @@ impl Answer {
 impl Report {
     /// From a Node's annotations, with its texts cut short and made printable. One that cannot be read is none.
     pub fn of(annotations: &BTreeMap<String, String>) -> Option<Self> {
-        let text = annotations.get(REPORT_ANNOTATION).filter(|text| text.len() <= LONGEST)?;
-        let Stored { version, report } = serde_json::from_str(text).ok()?;
+        Self::parse(annotations.get(REPORT_ANNOTATION)?)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let Stored { version, report } = serde_json::from_str(Some(text).filter(|text| text.len() <= LONGEST)?).ok()?;
         (version == VERSION).then(|| report.bounded())
     }
 
