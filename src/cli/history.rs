@@ -37,14 +37,15 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let history: History = state::load(Path::new(paths::HISTORY))?.unwrap_or_default();
     match arguments.output {
         Output::Text => super::print(|out, style| write_history(out, &history, style))?,
-        Output::Json => {
-            let listed = history.entries.iter().map(|revision| Listed {
-                revision,
-                retained: revision.problem.is_none() && History::config_path(revision.config_hash).exists(),
-            });
-            let current = history.current().map(|entry| entry.number);
-            super::print_json(&Json { version: 1, current, revisions: listed.collect() })?;
-        }
+        Output::Json => super::print_json(&json(&history))?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub fn json(history: &History) -> impl Serialize {
+    let listed = history.entries.iter().map(|revision| Listed {
+        revision,
+        retained: revision.problem.is_none() && History::config_path(revision.config_hash).exists(),
+    });
+    Json { version: 1, current: history.current().map(|entry| entry.number), revisions: listed.collect() }
 }

@@ -1,6 +1,7 @@
 //! The command line: arguments in, exit status out.
 
 mod apply;
+mod bundle;
 mod check;
 mod controller;
 mod disks;
@@ -53,6 +54,8 @@ enum Command {
     Plan(plan::Arguments),
     /// Run one pass through the phases, in the daemon if it is running
     Apply(apply::Arguments),
+    /// Write an archive for support, with no secret in it
+    Bundle(bundle::Arguments),
     /// List the node's revisions
     History(history::Arguments),
     /// Go back to an earlier revision, and stay on it until the config changes
@@ -115,6 +118,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Status(arguments) => status::main(&arguments),
         Command::Plan(arguments) => plan::main(&arguments),
         Command::Apply(arguments) => apply::main(&arguments),
+        Command::Bundle(arguments) => bundle::main(&arguments),
         Command::History(arguments) => history::main(&arguments),
         Command::Rollback(arguments) => rollback::main(&arguments),
         Command::Pause => pause::main(true),

@@ -9,7 +9,7 @@ use super::pass::{Cause, Pass};
 use super::schedule::Urgency;
 use crate::plan::Id;
 use crate::problem::{Code, Problem};
-use crate::report::status::{Finding, PhaseState, PhaseStatus, Severity, State, Status};
+use crate::report::status::{Finding, PhaseState, PhaseStatus, State, Status};
 use crate::source::aks;
 use crate::state::phases::Phase;
 
@@ -84,7 +84,6 @@ impl Pass<'_> {
         }
         problems.sort_by_key(|finding| finding.severity);
         let board = &self.node.board;
-        log_news(&board.status(), state, &problems);
         board.edit(|status| {
             status.state = state;
             status.problems = problems;
@@ -112,21 +111,5 @@ impl Pass<'_> {
             tracing::warn!(problem = %problem.code, "{}", problem.message);
         }
         (Report { status, changed: self.changed, restored: self.node.restored.take() }, next)
-    }
-}
-
-/// A problem that persists is logged once, not on every attempt.
-fn log_news(before: &Status, state: State, problems: &[Finding]) {
-    for finding in problems.iter().filter(|finding| !before.problems.contains(finding)) {
-        let Finding { code, message, hint, .. } = finding;
-        let phase = finding.phase.map(tracing::field::display);
-        let resource = finding.resource.as_ref().map(tracing::field::display);
-        match finding.severity {
-            Severity::Error => tracing::error!(problem = %code, phase, resource, hint, "{message} [{code}]"),
-            Severity::Warning => tracing::warn!(problem = %code, phase, resource, hint, "{message} [{code}]"),
-        }
-    }
-    if state != before.state {
-        tracing::info!("the node's state is now {state}");
     }
 }

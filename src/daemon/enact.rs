@@ -5,6 +5,7 @@ use super::remote::Services;
 use crate::engine::{Outcome, Policy};
 use crate::node::admission;
 use crate::problem::{Code, Problem};
+use crate::report::scrub::Scrubber;
 use crate::report::status::Finding;
 use crate::source::Planned;
 use crate::state::history;
@@ -14,7 +15,10 @@ pub async fn carry_out(pass: &Pass<'_>, planned: &Planned, policy: &Policy) -> O
     let node = &pass.node;
     let cloud = node.clients.cloud(planned.provider, &node.settings);
     let services = Services { kops: planned.kops.as_ref(), cloud, aws: &node.clients.aws };
-    node.engine.apply(&planned.plan, &services, &node.board.progress(), policy).await
+    let mut outcome = node.engine.apply(&planned.plan, &services, &node.board.progress(), policy).await;
+    Scrubber::clean_outcome(&planned.plan, &mut outcome);
+    node.board.edit(|status| status.counts.note(&outcome, policy.repair.is_some()));
+    outcome
 }
 
 /// A healthy kubelet has not joined yet, and one that exits may do so only because the cluster refuses it.

@@ -27,7 +27,14 @@ pub struct Preview {
     pub concerns: Vec<Concern>,
 }
 
-pub async fn of_this_machine(source: Option<&String>) -> Result<Preview> {
+/// How far a preview got, for a bundle of a node that has none.
+#[derive(Default)]
+pub struct Reached {
+    pub entry: Option<Entry>,
+    pub config: Option<Config>,
+}
+
+pub async fn of_this_machine(source: Option<&String>, reached: &mut Reached) -> Result<Preview> {
     let (settings, clients) = (Settings::load()?, Clients::default());
     let phases: Phases = state::load(Path::new(paths::PHASES))?.unwrap_or_default();
     let named = choice::named(&settings, &phases, source);
@@ -44,10 +51,12 @@ pub async fn of_this_machine(source: Option<&String>) -> Result<Preview> {
     let entry = assigned.iter().try_fold(entry, |own, assigned| assigned.entry(own, with_drop_ins))?;
     let (provider, saved) = (entry.provider(&settings), state::load::<Config>(Path::new(paths::FETCHED))?);
     let saved = assigned::own(&entry, saved.as_ref()).or(saved);
+    let entry = &*reached.entry.insert(entry);
     let (base, kept_because) = entry.load(&clients, &settings, saved.as_ref().map(|saved| &saved.base)).await?;
     let settings = base.settings(&settings)?;
     let own = native::Snapshot::load(&clients, &settings, provider, saved.as_ref().map(|saved| &saved.own)).await?;
     let config = Config { provider, base, own }.on_this_machine()?;
+    reached.config = Some(config.clone());
 
     let lifecycle = if config.can_be_warm()? { clients.aws.lifecycle_state().await? } else { None };
     let warm = lifecycle.as_ref().is_some_and(LifecycleState::is_warm);

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::path::Path;
 
-const MASK: &str = "<secret>";
+use crate::secret::shapes::{self, MASK};
+
 /// In a name, these say that its value is secret.
 const TELLTALES: [&str; 9] =
     ["token", "secret", "password", "passwd", "credential", "apikey", "accesskey", "privatekey", "auth"];
@@ -57,8 +58,7 @@ fn masked(text: &str) -> Vec<String> {
 }
 
 fn mask_line(line: &str) -> String {
-    let words: String =
-        line.split_inclusive(|c: char| c.is_whitespace() || "\"',=".contains(c)).map(mask_word).collect();
+    let words = shapes::clean(line);
     let mut done = String::new();
     let mut rest = words.as_str();
     while let Some((before, after)) = rest.find([':', '=']).and_then(|at| rest.split_at_checked(at + 1)) {
@@ -75,20 +75,6 @@ fn mask_line(line: &str) -> String {
         }
     }
     done + rest
-}
-
-/// A login in a URL, or a bootstrap token.
-fn mask_word(word: &str) -> String {
-    if let Some((scheme, rest)) = word.split_once("://")
-        && let Some((_, host)) = rest.rsplit_once('@').filter(|(login, _)| !login.contains('/'))
-    {
-        return format!("{scheme}://{MASK}@{host}");
-    }
-    let bare = word.trim_matches(|c: char| !c.is_ascii_alphanumeric());
-    let is_part =
-        |part: &str, length| part.len() == length && part.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
-    let is_token = bare.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16));
-    if is_token { word.replace(bare, MASK) } else { word.to_owned() }
 }
 
 fn last_name(text: &str) -> &str {

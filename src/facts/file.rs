@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Facts;
 use crate::problem::{Code, OrProblem, Problem, Result};
-use crate::secret::Secret;
+use crate::secret::{Secret, shapes};
 
 const VERSION: u32 = 1;
-const WITHHELD: &str = "withheld";
+pub const WITHHELD: &str = "withheld";
 
 #[derive(Deserialize)]
 struct Header {
@@ -39,18 +39,23 @@ pub fn load(path: &Path) -> Result<Facts> {
 }
 
 pub fn save(path: &Path, facts: &Facts) -> Result<()> {
+    fs::write(path, render(facts)?).or_problem(Code::FileFailed, path.display())
+}
+
+pub fn render(facts: &Facts) -> Result<String> {
     let text = serde_json::to_string_pretty(&Versioned { version: VERSION, facts: without_secrets(facts.clone()) });
-    let text = text.or_problem(Code::FileFailed, path.display())?;
-    fs::write(path, text + "\n").or_problem(Code::FileFailed, path.display())
+    Ok(text.or_problem(Code::FileFailed, "the facts")? + "\n")
+}
+
+pub fn is_public_variable(name: &str) -> bool {
+    ["_REGION", "_REGION_NAME", "_LIMIT"].iter().any(|end| name.ends_with(end)) || name.eq_ignore_ascii_case("no_proxy")
 }
 
 /// A secret is replaced rather than left out, since whether it is set changes the plan.
 fn without_secrets(mut facts: Facts) -> Facts {
-    let is_public = |name: &str| {
-        ["_REGION", "_REGION_NAME", "_LIMIT"].iter().any(|end| name.ends_with(end))
-            || name.eq_ignore_ascii_case("no_proxy")
-    };
-    for (_, value) in facts.env.iter_mut().filter(|(name, value)| !is_public(name) && !value.expose().is_empty()) {
+    for (_, value) in
+        facts.env.iter_mut().filter(|(name, value)| !is_public_variable(name) && !value.expose().is_empty())
+    {
         *value = Secret::new(WITHHELD.to_owned());
     }
     for text in facts.files.values_mut() {
@@ -59,7 +64,7 @@ fn without_secrets(mut facts: Facts) -> Facts {
         }
         // fstab may hold the login of a network share.
         let has_login = |line: &str| ["pass=", "password=", "secret="].iter().any(|key| line.contains(key));
-        let line = |line: &str| if has_login(line) { format!("# {WITHHELD}\n") } else { line.to_owned() };
+        let line = |line: &str| if has_login(line) { format!("# {WITHHELD}\n") } else { shapes::clean(line) };
         *text = text.split_inclusive('\n').map(line).collect();
     }
     facts

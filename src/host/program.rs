@@ -14,6 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 
 use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::secret::shapes;
 
 const KEPT_BYTES: usize = 64 << 10;
 const SHOWN_LINES: usize = 8;
@@ -25,6 +26,7 @@ pub struct Program {
     code: Code,
     limit: Duration,
     interruptible: bool,
+    output_file: Option<PathBuf>,
 }
 
 pub struct Output {
@@ -43,7 +45,7 @@ impl Program {
             command.env_remove(variable);
         }
         let name = program.as_ref().display().to_string();
-        Self { command, name, code, limit: Duration::from_secs(120), interruptible: true }
+        Self { command, name, code, limit: Duration::from_secs(120), interruptible: true, output_file: None }
     }
 
     /// A program followed by its arguments.
@@ -80,6 +82,12 @@ impl Program {
         Self { interruptible: false, ..self }
     }
 
+    /// If it fails, its output goes to this file, which root alone can read, and the error only says so.
+    #[must_use]
+    pub fn unquoted(self, output_file: PathBuf) -> Self {
+        Self { output_file: Some(output_file), ..self }
+    }
+
     /// Its output, if it succeeds.
     pub async fn run(self) -> Result<String> {
         let (code, name) = (self.code, self.name.clone());
@@ -94,13 +102,20 @@ impl Program {
 
     /// Fails only if it cannot be started, or runs out of time.
     pub async fn output(self) -> Result<Output> {
-        let Self { command, name, code, limit, interruptible } = self;
+        let Self { command, name, code, limit, interruptible, output_file } = self;
         let mut kept = Vec::new();
         let work = async {
             if interruptible { through_pipe(command, &mut kept).await } else { through_file(command, &mut kept).await }
         };
         let ended = tokio::time::timeout(limit, work).await;
-        let text = String::from_utf8_lossy(&kept).into_owned();
+        let text =
+            match output_file.filter(|_| !kept.is_empty() && !matches!(ended, Ok(Ok(status)) if status.success())) {
+                Some(path) => match super::files::write(&path, &kept, 0o600) {
+                    Ok(()) => format!("its output is in {}", path.display()),
+                    Err(problem) => format!("its output is lost: {problem}"),
+                },
+                None => String::from_utf8_lossy(&kept).into_owned(),
+            };
         match ended {
             Ok(status) => Ok(Output { status: status.or_problem(code, name)?, text }),
             Err(_) => {
@@ -119,10 +134,11 @@ impl Output {
 
 /// Adds the last lines of some output to a message, on one line.
 pub fn with_tail(message: String, output: &str) -> String {
+    let output = shapes::clean(&without_url_secrets(output));
     let lines = output.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     let mut last: Vec<_> = lines.rev().take(SHOWN_LINES).collect();
     last.reverse();
-    let tail = without_url_secrets(&last.join(" | ").replace(char::is_control, " "));
+    let tail = last.join(" | ").replace(char::is_control, " ");
     let tail: String = tail.chars().skip(tail.chars().count().saturating_sub(SHOWN_CHARACTERS)).collect();
     if tail.is_empty() { message } else { format!("{message}: {tail}") }
 }
@@ -137,7 +153,7 @@ fn without_url_secrets(text: &str) -> String {
         }
         None => word.to_owned(),
     };
-    text.split(' ').map(clean).collect::<Vec<_>>().join(" ")
+    text.split('\n').map(|line| line.split(' ').map(clean).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join("\n")
 }
 
 /// `/etc/environment` may set a `PATH` that lacks the system's own folders.

@@ -137,7 +137,7 @@ codes! {
     ImageFailed = "image-failed": "A container image could not be pulled or imported."
         => "Check the image's name, and that the node can reach its registry.",
     CommandFailed = "command-failed": "A command of the plan ended with an error."
-        => "The message has the end of the command's output.",
+        => "Read the command's output. The message has its end, or names the file that holds it.",
     Unhealthy = "unhealthy": "A unit that the node needs does not stay up, or does not answer."
         => "`journalctl --unit` with the unit's name shows why.",
     DiskFailed = "disk-failed": "The instance's local disks could not be set up."

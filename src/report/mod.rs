@@ -2,6 +2,7 @@
 
 pub mod board;
 pub mod boot;
+pub mod bundle;
 pub mod certificates;
 pub mod changes;
 pub mod console;

@@ -1,12 +1,16 @@
 //! Removes the secrets that nodeupd knows from what other programs have said.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::ops::{Bound, Range};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use crate::engine::Outcome;
 use crate::plan::{Content, Format, Plan, Spec};
+use crate::problem::Problem;
 use crate::secret::shapes::{self, MASK};
 
 /// A shorter value would be found in ordinary words.
@@ -91,13 +95,23 @@ impl Scrubber {
     }
 
     pub fn clean(&self, text: &str) -> String {
-        shapes::clean(&self.without_known(text, MASK))
+        let is_private = |range: &Range<usize>| text.get(range.clone()).is_some_and(|it| !self.public.contains(it));
+        let found = occurrences(&self.secrets, text).chain(occurrences(&self.suspects, text).filter(is_private));
+        shapes::replace(text, found.chain(shapes::find(text)).collect(), MASK)
     }
 
-    pub fn without_known(&self, text: &str, mask: &str) -> String {
-        let known = self.secrets.iter().chain(self.suspects.difference(&self.public));
-        let found = known.flat_map(|secret| text.match_indices(secret.as_str()));
-        shapes::replace(text, found.map(|(start, secret)| start..start + secret.len()).collect(), mask)
+    /// Leaves the words that are only suspect.
+    pub fn without_certain(&self, text: &str, mask: &str) -> String {
+        shapes::replace(text, occurrences(&self.secrets, text).collect(), mask)
+    }
+
+    /// What the engine reports may quote other programs.
+    pub fn clean_outcome(plan: &Plan, outcome: &mut Outcome) {
+        let problems = outcome.errors.iter_mut().map(|(_, problem)| problem).chain(&mut outcome.warnings);
+        let scrubber = LazyCell::new(|| Self::of(plan));
+        for Problem { message, .. } in problems {
+            *message = scrubber.clean(message);
+        }
     }
 
     /// String by string, so that it stays JSON.
@@ -109,6 +123,17 @@ impl Scrubber {
             _ => {}
         }
     }
+}
+
+/// Looks up each position's first letters, since a large file gives thousands of words and a log is long.
+fn occurrences(words: &BTreeSet<String>, text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.char_indices().filter(|_| !words.is_empty()).flat_map(move |(start, _)| {
+        let rest = text.get(start..).unwrap_or_default();
+        let first = rest.get(..rest.ceil_char_boundary(SHORTEST)).unwrap_or_default();
+        let later = words.range::<str, _>((Bound::Included(first), Bound::Unbounded));
+        let alike = later.take_while(move |word| first.len() >= SHORTEST && word.starts_with(first));
+        alike.filter(move |word| rest.starts_with(word.as_str())).map(move |word| start..start + word.len())
+    })
 }
 
 /// Those that are neither language nor paths.

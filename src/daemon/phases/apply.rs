@@ -87,6 +87,7 @@ async fn succeed(
         }
         revisions::note_success(pass, &target.config, outcome.changed.len(), restores)?;
     }
+    pass.node.board.edit(|status| status.counts.rollbacks += u64::from(restores.is_some()));
     pass.node.restored = restores.map(|(number, _)| number).or(pass.node.restored);
     enact::note_changes(pass, &outcome);
     pass.finish(running, key, Summary::done(text::changes(outcome.changed.len())).warning(outcome.warnings));

@@ -15,6 +15,8 @@ use crate::plan::{
 };
 use crate::problem::{Code, Problem, Result};
 
+/// Anyone can read the status, and nothing tells what a command may print.
+const FAILED_OUTPUT: &str = "failed-command.log";
 const COMMAND_LIMIT: Duration = Duration::from_mins(10);
 /// A command may be starting a unit that is ordered after nodeupd.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
@@ -174,7 +176,9 @@ pub async fn run_steps(pass: &Pass, id: &Id, steps: &[Vec<String>]) -> Result<()
     }
     let all = async {
         for step in steps {
-            Program::from_words(Code::CommandFailed, step)?.limit(COMMAND_LIMIT).run().await?;
+            let program = Program::from_words(Code::CommandFailed, step)?.limit(COMMAND_LIMIT);
+            let is_own = step.first().is_some_and(|path| path.ends_with("/nodeupd"));
+            if is_own { program } else { program.unquoted(pass.engine.state_dir.join(FAILED_OUTPUT)) }.run().await?;
         }
         Ok(())
     };
