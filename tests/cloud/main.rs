@@ -3,4 +3,5 @@
 mod aws;
 mod discovery;
 mod facts;
+mod identity;
 mod mock;
