@@ -43,7 +43,7 @@ def fleet(installed):
     yield installed
     for process in installed.processes[earlier:]:
         process.kill()
-        print(process.log()[-6000:])
+        print(process.log()[-3000:])
     for path in (LEASE, f"{NODES}?labelSelector=simulated", f"{REQUESTS}?labelSelector=simulated"):
         installed.cluster.api("DELETE", path)
 
@@ -314,7 +314,7 @@ def submit(fleet, requester, signer, request, usages=None):
     spec = {"signerName": signer, "usages": usages, "request": base64.b64encode(request).decode()}
     body = {"metadata": {"name": name, "labels": {"simulated": ""}}, "spec": spec}
     status, reply = fleet.as_user(requester, "POST", REQUESTS, body)
-    assert status == 201, reply
+    assert status == 201, reply["message"]
     return name
 
 
@@ -353,13 +353,12 @@ def test_only_a_nodes_own_certificates_are_approved(cluster, fleet, ec2):
     controller = fleet.start_process(ec2=ec2)
     me = subject_of(own.id)
     client, weak = ["digital signature", "client auth"], rsa.generate_private_key(65537, 1024)
+    # NodeRestriction refuses another node's common name before the controller sees it, so that has a unit test.
     cases = [
-        ("subject", CLIENT, pem(subject_of(other.id))),
         ("subject", CLIENT, pem(f"CN=system:node:{own.id}")),
         ("subject", CLIENT, pem(f"{me},O=more")),
-        ("subject", CLIENT, pem(f"CN=system:node:{other.id},{me}")),
-        ("subject", SERVING, pem(subject_of(other.id), [own.address])),
-        ("subject", SERVING, pem(f"CN={own.id}", [own.address])),
+        ("subject", CLIENT, pem(f"{me},CN=system:node:{other.id}")),
+        ("subject", SERVING, pem(f"{me},OU=more", [own.address])),
         ("usages", CLIENT, pem(me), [*client, "server auth"]),
         ("usages", CLIENT, pem(me), ["client auth"]),
         ("usages", SERVING, pem(me, [own.address]), client),

@@ -29,7 +29,7 @@ pub struct Node {
     pub report: Option<String>,
     pub unschedulable: bool,
     pub ready: bool,
-    /// Changes with the provider ID, labels and annotations, but not in the course of a rollout.
+    /// Changes with the provider ID, labels and others' annotations, but not in the course of a rollout.
     pub fingerprint: u64,
     /// Of each label with its value. A Node may have a hundred, and their text would outweigh all else.
     label_hashes: Box<[u64]>,
@@ -110,6 +110,8 @@ impl From<Wire> for Object {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let Metadata { name, uid, resource_version, mut labels, mut annotations } = metadata;
         let report = annotations.remove(REPORT_ANNOTATION).filter(|report| report.len() <= LONGEST_REPORT);
+        // Kubernetes rewrites some of its own on every Node as the cluster grows.
+        annotations.retain(|key, _| !key.contains("kubernetes.io/"));
         let lasting = labels.iter().filter(|(key, _)| *key == label::GROUP || !is_own_label(key));
         let label_hashes: Box<[u64]> = lasting.map(hash).collect();
         labels.retain(|key, _| is_own_label(key) || key.starts_with(ROLE_PREFIX));

@@ -138,3 +138,39 @@ fn check_subject(kind: Kind, parsed: &X509CertificationRequest, node_name: &str)
 fn refusal(cause: impl Into<String>) -> Problem {
     Problem::new(Code::RenewalFailed, cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+
+    use super::*;
+
+    fn client_request(common_name: &str, damage: fn(&mut Vec<u8>)) -> Result<Option<Request>> {
+        let mut parameters = CertificateParams::default();
+        parameters.distinguished_name = DistinguishedName::new();
+        parameters.distinguished_name.push(DnType::OrganizationName, NODES);
+        parameters.distinguished_name.push(DnType::CommonName, common_name);
+        let mut der = parameters.serialize_request(&KeyPair::generate().unwrap()).unwrap().der().to_vec();
+        damage(&mut der);
+        let spec = Spec {
+            request: ByteString(crate::pki::encode("CERTIFICATE REQUEST", &der).into_bytes()),
+            signer_name: "kubernetes.io/kube-apiserver-client-kubelet".to_owned(),
+            usages: Some(vec!["client auth".to_owned(), "digital signature".to_owned()]),
+            ..Spec::default()
+        };
+        Request::read(&spec, "a", false)
+    }
+
+    /// Recent API servers refuse these themselves.
+    #[test]
+    fn a_request_is_whole_and_for_the_node_itself() {
+        assert!(client_request("system:node:a", |_| ()).unwrap().is_some());
+        let cause = |name, damage| client_request(name, damage).err().unwrap().message;
+        for name in ["system:node:b", "system:node:ab", "system:node:A", "a", KUBE_PROXY] {
+            assert!(cause(name, |_| ()).contains("subject"), "{name}");
+        }
+        assert!(cause("system:node:a", |der| *der.last_mut().unwrap() ^= 1).contains("signature"));
+        assert!(cause("system:node:a", |der| der.push(0)).contains("cannot be read"));
+    }
+}
