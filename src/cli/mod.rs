@@ -6,6 +6,7 @@ mod check;
 mod controller;
 mod disks;
 mod eks_token;
+mod fleet;
 mod history;
 mod identify;
 mod install;
@@ -74,6 +75,8 @@ enum Command {
     Identify(identify::Arguments),
     /// Run the cluster's controller: label Nodes, roll out revisions and approve nodes' certificate requests
     Controller(controller::Arguments),
+    /// Publish revisions to groups of nodes, and follow and steer their rollouts
+    Fleet(fleet::Arguments),
     /// Install this program and its units without a package, and start the daemon
     Install(install::Arguments),
     /// Write the manual pages, shell completions or journal catalog that the packages carry
@@ -128,6 +131,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Userdata(arguments) => userdata::main(&arguments),
         Command::Identify(arguments) => identify::main(&arguments),
         Command::Controller(arguments) => controller::main(&arguments),
+        Command::Fleet(arguments) => fleet::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
         Command::Manual(part) => manual::main(&part),
         Command::EksToken(arguments) => eks_token::main(&arguments),
