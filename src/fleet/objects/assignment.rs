@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
-
 use super::{GroupName, Millis, RevisionId, label};
 
 /// A revision that a node is to run. Without one, a node stays on what it runs, and drops any change that it holds.
@@ -35,9 +33,4 @@ pub fn is_control_plane(labels: &BTreeMap<String, String>) -> bool {
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/api-server"]
         .into_iter()
         .any(|role| labels.contains_key(role))
-}
-
-pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }

@@ -6,7 +6,7 @@ mod names;
 mod report;
 mod revision;
 
-pub use assignment::{Assignment, is_control_plane, is_ready};
+pub use assignment::{Assignment, is_control_plane};
 pub use group::{Group, Halt, Move, Progress, Published, Spec};
 pub use names::{GroupName, NAMESPACE, REPORT_ANNOTATION, RevisionId, label};
 pub use report::{Answer, Certificate, Fault, Report, Step};

@@ -1,10 +1,8 @@
 //! What a node says of itself, in an annotation on its Node. None of it is trusted beyond that node.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, Millis, REPORT_ANNOTATION, RevisionId};
+use super::{Assignment, Millis, RevisionId};
 use crate::problem::Problem;
 
 const VERSION: u32 = 1;
@@ -100,11 +98,7 @@ impl Answer {
 }
 
 impl Report {
-    /// From a Node's annotations, with its texts cut short and made printable. One that cannot be read is none.
-    pub fn of(annotations: &BTreeMap<String, String>) -> Option<Self> {
-        Self::parse(annotations.get(REPORT_ANNOTATION)?)
-    }
-
+    /// From the annotation's value, with its texts cut short and made printable. One that cannot be read is none.
     pub fn parse(text: &str) -> Option<Self> {
         let Stored { version, report } = serde_json::from_str(Some(text).filter(|text| text.len() <= LONGEST)?).ok()?;
         (version == VERSION).then(|| report.bounded())
