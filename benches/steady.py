@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from standins import Cluster, Worker
 
-TARGET_MS = 25
+TARGET_MS = 20
 TARGET_GROWTH_MIB = 1
 IDLE_SECONDS = 20
 POLLS = 15

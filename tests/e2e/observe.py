@@ -1,5 +1,7 @@
 """Ways of looking at a worker that several tests share."""
 
+from contextlib import contextmanager
+
 from standins import wait_for
 
 PHASES = ["seed-rng", "fetch-config", "detect-warm-pool", "apply", "complete-lifecycle-hook"]
@@ -81,6 +83,16 @@ def wait_until_joined(worker):
 def join(worker, pin=True):
     launch(worker, pin)
     return wait_until_joined(worker)
+
+
+@contextmanager
+def diagnosed(worker):
+    """For a fixture that makes its own worker, which is gone by the time that its failure is reported."""
+    try:
+        yield
+    except TimeoutError:
+        print(worker.diagnosis())
+        raise
 
 
 def wait_for_file(worker, path, content):

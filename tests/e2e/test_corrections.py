@@ -40,12 +40,15 @@ def test_a_corrected_config_reaches_a_pass_that_is_stuck(worker):
         return [[{"name": "first.service", "before": ["kubelet.service"], "manifest": manifest}], None]
 
     worker.config["Hooks"] = hook("/bin/sleep infinity")
+    # The pass writes one of its own inputs, which must neither restart it nor hide the correction.
+    worker.config["FileAssets"] = [{"name": "own", "path": "/etc/nodeupd/config.d/own.toml", "content": "[daemon]\n"}]
     launch(worker)
     worker.wait_for_status("kubelet to be held up", lambda now: "queued" in (now["waitingFor"] or ""))
 
     worker.config["Hooks"] = hook("/bin/true")
     worker.publish()
     wait_until_joined(worker)
+    assert sum("starting the pass again" in entry["MESSAGE"] for entry in worker.journal()) == 1
 
 
 def test_a_certificate_that_begins_to_run_out_is_reported_with_no_other_change(worker):

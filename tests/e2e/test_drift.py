@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from observe import codes, images, join, problems, runs, wait_for_file
+from observe import codes, diagnosed, images, join, problems, runs, wait_for_file
 from standins import Fault, wait_for
 from standins.kops import PAUSE_IMAGE
 
@@ -68,11 +68,8 @@ def worker(cluster):
         worker.node.write("/etc/systemd/system/unwanted.service", "[Service]\nExecStart=/bin/sleep inf\n")
         worker.node.write("/srv/bound/inside", "bound")
         worker.node.run("systemctl daemon-reload; systemctl start systemd-networkd")
-        try:
+        with diagnosed(worker):
             join(worker)
-        except TimeoutError:
-            print(worker.diagnosis())
-            raise
         yield worker
 
 
@@ -184,6 +181,16 @@ def test_sysctls_and_mounts_come_back(worker):
     undone(worker, f"sysctl {KEEPALIVE}=7200", f"sysctl --values {KEEPALIVE} | grep -qx 321")
     undone(worker, "umount /mnt/bound", "test -e /mnt/bound/inside")
     assert runs(worker) == before
+
+
+def test_the_sweep_finds_a_write_that_raises_no_event(worker):
+    worker.node.write(MODE, "[daemon]\nsweep_seconds = 2\n")
+    # A write through a name in another folder is told only to watchers of that folder.
+    worker.node.run(f"mkdir -p /etc/elsewhere/deep; ln {NOTE} /etc/elsewhere/deep; nodeupd apply")
+    # Not before any look that the above has caused is over.
+    quietly = "sleep 2; echo edited >/etc/elsewhere/deep/note"
+    assert undone(worker, quietly, f"grep -qx planned {NOTE}")["lastChange"]["changed"] == [f"file:{NOTE}"]
+    worker.node.run(f"rm {MODE}")
 
 
 def test_pause_image_is_pinned_and_comes_back_without_a_registry(worker):

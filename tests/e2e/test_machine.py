@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from local_apt import APT_TOOLS, LOCAL_SOURCE
 from observe import join, launch, wait_until_joined
 from standins import FileServer
 from standins import testbed as bed
@@ -12,25 +13,6 @@ from standins import testbed as bed
 DISK = "/dev/vdb"
 TOOLS = "dnf,createrepo-c,gpg-agent"
 SYSCTLS = {"vm.max_map_count": "262144", "vm.dirty_ratio": "17", "net.ipv4.ip_local_port_range": "20000\t50000"}
-
-# deb NAME [DEPENDS] packs /srv/build/NAME, and index lists what has been packed.
-APT_TOOLS = r"""
-mkdir -p /srv/apt /srv/build; cd /srv/build
-deb() {
-    mkdir -p $1/DEBIAN
-    printf 'Package: %s\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: test\n%b' $1 "${2-}" \
-        >$1/DEBIAN/control
-    dpkg-deb --build $1 /srv/apt/$1.deb
-}
-index() {
-    for file in /srv/apt/*.deb; do
-        dpkg-deb --field $file
-        echo "Filename: ${file##*/}"; echo "Size: $(stat -c %s $file)"; echo "SHA256: $(sha256sum <$file | cut -c -64)"
-        echo
-    done >/srv/apt/Packages
-}
-"""
-LOCAL_SOURCE = "echo 'deb [trusted=yes] file:/srv/apt ./' >/etc/apt/sources.list"
 
 
 @pytest.fixture

@@ -139,6 +139,14 @@ def test_the_example_joins_with_a_token_and_runs_a_pod(machine, cluster):
     assert token not in machine.node.run("journalctl --all; nodeupd status --output json")
 
 
+def test_a_mount_comes_back_with_its_files(machine):
+    before = machine.status()["passes"]
+    machine.node.run("umount /srv/memory")
+    machine.wait_for_status("the repair", lambda now: now["passes"] > before and now["state"] == "ready")
+    assert machine.node.run("findmnt -no FSTYPE --target /srv/memory/facts") == "tmpfs\n"
+    assert machine.node.read("/srv/memory/facts").startswith(machine.instance_id)
+
+
 def test_nodeupd_knows_each_key_that_kubelet_has(machine):
     keys = "".join(f"{key} = 0\n" for key in running_config(machine, machine.node.name))
     machine.node.write("/tmp/keys.toml", f"[kubelet.config]\n{keys}")

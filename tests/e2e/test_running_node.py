@@ -9,6 +9,7 @@ import pytest
 from observe import (
     PHASES,
     credentials,
+    diagnosed,
     differences,
     disk,
     images,
@@ -48,11 +49,8 @@ def worker(cluster):
         (image_list,) = worker.config["images"].values()
         image_list[0]["sources"].insert(0, f"{worker.assets.url}/absent.tar?token={URL_SECRET}")
         worker.node.write("/etc/systemd/system/nodeupd.service.d/watchdog.conf", WATCHDOG)
-        try:
+        with diagnosed(worker):
             join(worker)
-        except TimeoutError:
-            print(worker.diagnosis())
-            raise
         yield worker
 
 

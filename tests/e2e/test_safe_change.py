@@ -1,12 +1,16 @@
 """Revisions of a running worker. These tests share one node, and a pod whose container must never restart."""
 
+import gzip
 import hashlib
+import io
 import json
+import re
+import tarfile
 from copy import deepcopy
 
 import pytest
 
-from observe import asset, asset_list, codes, join, runs, wait_for_file
+from observe import asset, asset_list, codes, diagnosed, join, on_terminal, runs, wait_for_file
 from standins import wait_for
 from standins.pki import Authority
 
@@ -20,11 +24,8 @@ AS_NOBODY = "setpriv --reuid nobody --regid nogroup --clear-groups"
 def worker(cluster):
     with cluster.worker("safe") as worker:
         worker.use_store("s3")
-        try:
+        with diagnosed(worker):
             join(worker)
-        except TimeoutError:
-            print(worker.diagnosis())
-            raise
         yield worker
 
 
@@ -62,7 +63,7 @@ def take_back(worker, config):
 
 
 def set_note(worker, text):
-    worker.config["FileAssets"] = [{"name": "note", "path": NOTE, "content": text}]
+    worker.config["FileAssets"] = [{"name": "note", "path": NOTE, "content": text, "mode": "0644"}]
 
 
 def set_kubelet(worker, program):
@@ -152,6 +153,23 @@ def test_kubelet_binary_is_swapped_and_rolled_back(worker, cluster):
     take_back(worker, good)
 
 
+def test_containerd_patch_release_is_applied_in_place(worker, cluster):
+    packed = cluster.release.programs["containerd"].file
+    patched = io.BytesIO()
+    with tarfile.open(packed) as old, tarfile.open(fileobj=patched, mode="w") as new:
+        for member in old:
+            content = old.extractfile(member).read()
+            if member.name == "bin/containerd":
+                content += b"\n"
+                member.size, digest = len(content), hashlib.sha256(content).hexdigest()
+            new.addfile(member, io.BytesIO(content))
+    archive, (position, *_) = gzip.compress(patched.getvalue(), 0), asset(worker, "containerd")
+    url = worker.assets.put(f"/patched/{packed.name}", archive)
+    asset_list(worker)[position] = f"{hashlib.sha256(archive).hexdigest()}@{url}"
+    publish(worker)
+    assert worker.node.run(f"sha256sum /proc/{worker.node.unit('containerd', 'MainPID')}/exe").split()[0] == digest
+
+
 def test_dropped_hook_and_file_disappear_and_a_replaced_file_comes_back(worker):
     plain, running = deepcopy(worker.config), runs(worker)
     worker.node.write("/etc/theirs", "from the image", "604")
@@ -232,7 +250,7 @@ def test_report_only_arrives_as_a_file_asset_and_changes_wait_for_the_operator(w
     set_note(worker, "two")
     worker.publish()
     worker.wait_for_problem("change-pending")
-    assert NOTE in worker.shell("nodeupd plan")
+    assert re.search(r"\x1b\[[\d;]*31m-one.*\x1b\[[\d;]*32m\+two", on_terminal(worker, "nodeupd plan"), re.DOTALL)
     assert worker.node.read(NOTE) == "one"
     worker.shell("nodeupd apply")
     assert (worker.node.read(NOTE), worker.node.exists(settings["path"])) == ("two", False)
@@ -261,6 +279,21 @@ def test_following_the_store_is_put_off_by_a_random_delay(worker):
     set_note(worker, "followed soon")
     worker.publish_config()
     wait_for_file(worker, NOTE, "followed soon")
+
+
+def test_only_one_process_applies_at_a_time(worker):
+    set_note(worker, "from the first")
+    worker.node.run("systemctl stop nodeupd")
+    worker.publish()
+    with worker.aws.hold("nodeupconfig.yaml") as first:
+        worker.node.run("systemd-run --unit first nodeupd apply")
+        first.wait()
+        second = worker.node.attempt("nodeupd apply")
+        assert (second.returncode != 0, "busy" in second.stderr) == (True, True)
+        worker.node.run("systemctl start nodeupd")
+        assert "another nodeupd process" in worker.node.unit("nodeupd", "StatusText")
+    worker.wait_for_state("ready")
+    assert worker.node.read(NOTE) == "from the first"
 
 
 def test_only_root_can_give_orders(worker):

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from observe import codes, join, runs
+from observe import codes, diagnosed, join, runs
 from standins import wait_for
 
 KUBECONFIG = "/var/lib/kube-proxy/kubeconfig"
@@ -45,12 +45,9 @@ def worker(cluster):
         worker.configure("[daemon]\npoll_seconds = 1\n")
         worker.use_store("file")
         set_static_pod(worker, READER)
-        try:
+        with diagnosed(worker):
             join(worker)
             wait_for("the static pod to start", lambda: starts(worker))
-        except TimeoutError:
-            print(worker.diagnosis())
-            raise
         yield worker
 
 
@@ -81,6 +78,20 @@ def test_renewed_certificates_reach_kubelet_and_a_static_pod(worker):
     assert starts(worker) == [*before, worker.node.run(f"sha256sum <{KUBECONFIG}").strip()]
     assert starts(worker)[-1] not in before
     assert runs(worker, "containerd") == containerd
+
+
+def test_while_paused_a_certificate_is_renewed_and_nothing_else_is_touched(worker):
+    before, units, edited = starts(worker), runs(worker), "/etc/sysconfig/kubelet"
+    worker.node.run(f"nodeupd pause; echo '# by hand' >>{edited}; systemctl stop logrotate.timer")
+    worker.age_certificate("kube-proxy", timedelta(hours=5))
+    wait_for("the static pod to restart", lambda: starts(worker) != before)
+    status = worker.wait_for_status("the renewal", lambda now: "certificate:kube-proxy" in now["lastChange"]["changed"])
+    assert status["lastChange"]["changed"] == ["certificate:kube-proxy", f"file:{KUBECONFIG}"]
+    assert starts(worker) == [*before, worker.node.run(f"sha256sum <{KUBECONFIG}").strip()]
+    assert worker.node.read(edited).endswith("# by hand\n")
+    assert (runs(worker), worker.node.unit("logrotate.timer", "ActiveState")) == (units, "inactive")
+    worker.node.run("nodeupd resume")
+    worker.wait_for_state("ready")
 
 
 def test_static_pod_that_does_not_come_back_is_rolled_back(worker):
