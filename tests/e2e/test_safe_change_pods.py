@@ -82,10 +82,10 @@ def test_renewed_certificates_reach_kubelet_and_a_static_pod(worker):
 
 def test_while_paused_a_certificate_is_renewed_and_nothing_else_is_touched(worker):
     before, units, edited = starts(worker), runs(worker), "/etc/sysconfig/kubelet"
+    last_change = worker.status()["lastChange"]
     worker.node.run(f"nodeupd pause; echo '# by hand' >>{edited}; systemctl stop logrotate.timer")
     worker.age_certificate("kube-proxy", timedelta(hours=5))
-    wait_for("the static pod to restart", lambda: starts(worker) != before)
-    status = worker.wait_for_status("the renewal", lambda now: "certificate:kube-proxy" in now["lastChange"]["changed"])
+    status = worker.wait_for_status("the renewal", lambda now: now["lastChange"] != last_change)
     assert status["lastChange"]["changed"] == ["certificate:kube-proxy", f"file:{KUBECONFIG}"]
     assert starts(worker) == [*before, worker.node.run(f"sha256sum <{KUBECONFIG}").strip()]
     assert worker.node.read(edited).endswith("# by hand\n")

@@ -193,8 +193,9 @@ def test_without_its_source_and_its_fetched_config_the_node_goes_on_from_the_app
     worker.node.run(f"systemctl stop nodeupd; echo '{{' >{STATE}/fetched.json; rm {NOTE}; systemctl start nodeupd")
     assert "fetched.json" in worker.wait_for_problem("state-damaged")["message"]
     assert (worker.wait_for_state("ready")["configHash"], worker.node.read(NOTE)) == (before, "planned")
-    assert worker.node.read(f"{STATE}/fetched.json") == worker.node.read(f"{STATE}/applied.json")
     worker.store.start()
+    worker.reload()
+    assert worker.node.read(f"{STATE}/fetched.json") == worker.node.read(f"{STATE}/applied.json")
 
 
 # A node's own disk is the host's, so the state moves to a small one early in the boot.
