@@ -111,6 +111,9 @@ def expression(parts: list[Part]) -> str:
 
 
 def main(target: str, glibc: str, output: str) -> None:
+    for path in GLIBC_TEXTS:
+        if not path.exists():
+            sys.exit(f"notices.py: {path} is missing: let dpkg install documentation, and install its package again")
     apache = read(ROOT / "LICENSE")
     parts = [
         Part(f"The GNU C Library, from {glibc}", "LGPL-2.1-or-later", [read(path) for path in GLIBC_TEXTS]),
