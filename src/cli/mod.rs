@@ -5,6 +5,7 @@ mod bundle;
 mod check;
 mod controller;
 mod disks;
+mod doctor;
 mod eks_token;
 mod fleet;
 mod history;
@@ -51,6 +52,8 @@ enum Command {
     Run,
     /// Show the node's state, phases and problems; exit 0 only if it is ready or warm
     Status(status::Arguments),
+    /// Check all that the node needs, in order, and name the first broken link; exit 0 only if there is none
+    Doctor(doctor::Arguments),
     /// Show what an apply would change, and change nothing
     Plan(plan::Arguments),
     /// Run one pass through the phases, in the daemon if it is running
@@ -119,6 +122,7 @@ fn run(command: Command) -> Result<ExitCode> {
             process::block_on(daemon::run()).map(|()| ExitCode::SUCCESS)
         }
         Command::Status(arguments) => status::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Plan(arguments) => plan::main(&arguments),
         Command::Apply(arguments) => apply::main(&arguments),
         Command::Bundle(arguments) => bundle::main(&arguments),

@@ -12,6 +12,7 @@ use crate::digest::Digest;
 use crate::engine::Engine;
 use crate::fetch::store::Location;
 use crate::fleet::agent::kept::{self, Kept};
+use crate::node::admission::Joined;
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings::Settings;
@@ -202,6 +203,7 @@ async fn confirm_instance(
 
 /// The file that names the instance is replaced last, so that a crash in between only means doing this again.
 fn drop_state() -> Result<()> {
+    Joined::forget()?;
     Engine::forget_instance(Path::new(paths::ENGINE))?;
     History::forget()?;
     kept::forget()?;

@@ -15,7 +15,7 @@ use crate::plan::{Check, Id, Kind, UnitName};
 use crate::problem::{Code, Problem, Result};
 
 /// kubelet serves its health endpoint a moment before it finds that it cannot run.
-const STEADY: Duration = Duration::from_secs(3);
+pub const STEADY: Duration = Duration::from_secs(3);
 const ANSWER_LIMIT: Duration = Duration::from_secs(120);
 /// In a transaction, where a node that worked is down for as long as this takes.
 pub const GATE_LIMIT: Duration = Duration::from_secs(30);
@@ -25,7 +25,7 @@ const QUEUE_LIMIT: Duration = Duration::from_mins(15);
 const CRASHES: usize = 2;
 
 /// Gives the failures. Where a rollback waits for the verdict, the first is enough.
-pub async fn check_all(pass: &Pass, checks: &[Check]) -> Vec<(Id, Problem)> {
+pub(super) async fn check_all(pass: &Pass, checks: &[Check]) -> Vec<(Id, Problem)> {
     let one = async |check: &Check| {
         let id = Id::new(Kind::Unit, &check.unit);
         verify(pass, &id, check).await.map_err(|problem| (id, problem))
@@ -37,7 +37,7 @@ pub async fn check_all(pass: &Pass, checks: &[Check]) -> Vec<(Id, Problem)> {
 }
 
 /// Restarts the containers that are owed that, and waits for those that ran before.
-pub async fn settle_pods(pass: &Pass, before: &pods::Before) -> Result<()> {
+pub(super) async fn settle_pods(pass: &Pass, before: &pods::Before) -> Result<()> {
     let owed = pass.ledger.held().boot.owed_containers.clone();
     pods::settle(before, &owed).await?;
     pass.ledger.held().boot.owed_containers.clear();
@@ -45,7 +45,7 @@ pub async fn settle_pods(pass: &Pass, before: &pods::Before) -> Result<()> {
 }
 
 /// One look, without waiting.
-pub async fn all_are_up(pass: &Pass) -> bool {
+pub(super) async fn all_are_up(pass: &Pass) -> bool {
     let one = async |check: &Check| matches!(Watch::default().look(pass, check).await, Ok(Verdict::Healthy));
     join_all(pass.checks.iter().map(one)).await.into_iter().all(|is_up| is_up)
 }
@@ -145,7 +145,7 @@ fn has_just_started(process: &Process) -> bool {
 }
 
 /// The last words of the unit's own processes, or nothing.
-async fn journal(unit: &UnitName) -> String {
+pub async fn journal(unit: &UnitName) -> String {
     let options = ["--boot", "--quiet", "--no-pager", "--output=cat", "--lines=3"];
     let program = Program::new(Code::Unhealthy, "journalctl").args(options).arg(format!("_SYSTEMD_UNIT={unit}"));
     program.limit(Duration::from_secs(3)).run().await.unwrap_or_default()

@@ -9,7 +9,7 @@ mod diff;
 mod drift;
 mod edit;
 mod finding;
-mod health;
+pub mod health;
 mod ledger;
 mod meaning;
 mod memory;

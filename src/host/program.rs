@@ -16,6 +16,7 @@ use tokio::process::Command;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::shapes;
 
+pub const NOT_INSTALLED: &str = "the program is not installed";
 const KEPT_BYTES: usize = 64 << 10;
 const SHOWN_LINES: usize = 8;
 const SHOWN_CHARACTERS: usize = 1000;
@@ -117,6 +118,9 @@ impl Program {
                 None => String::from_utf8_lossy(&kept).into_owned(),
             };
         match ended {
+            Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                Err(Problem::new(code, format!("{error}: {NOT_INSTALLED}")).at(name))
+            }
             Ok(status) => Ok(Output { status: status.or_problem(code, name)?, text }),
             Err(_) => {
                 let cause = with_tail(format!("did not end within {} s", limit.as_secs()), &text);

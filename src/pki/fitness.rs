@@ -90,6 +90,11 @@ fn require(holds: bool, reason: impl ToString) -> Verdict {
     if holds { Ok(()) } else { Err(reason.to_string()) }
 }
 
+/// Whether a CA of the bundle signed the first certificate in this PEM text.
+pub fn is_issued_by(certificate: &str, bundle: &str) -> bool {
+    certificates(certificate).first().and_then(|der| parse(der)).is_some_and(|it| signed_by(&it, bundle, "CA").is_ok())
+}
+
 fn signed_by(certificate: &X509Certificate, bundle: &str, signer: &str) -> Verdict {
     let signed = certificates(bundle).iter().filter_map(|der| parse(der)).any(|ca| {
         ca.subject().as_raw() == certificate.issuer().as_raw()

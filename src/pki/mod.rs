@@ -8,7 +8,7 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
-pub use fitness::{Fitness, accept, expiry, fitness, renewal_time};
+pub use fitness::{Fitness, accept, expiry, fitness, is_issued_by, renewal_time};
 pub use issue::issue;
 pub use key::Key;
 use pem::{EncodeConfig, LineEnding, Pem};
@@ -39,6 +39,12 @@ pub fn common_name(certificate: &[u8]) -> Option<String> {
     let mut names = certificate.subject().iter_common_name();
     let name = names.next()?.as_str().ok()?;
     names.next().is_none().then(|| name.to_owned())
+}
+
+/// The common names in a PEM bundle, for people.
+pub fn names(bundle: &str) -> String {
+    let names = certificates(bundle).into_iter().map(|der| format!("{:?}", common_name(&der).unwrap_or_default()));
+    names.collect::<Vec<_>>().join(" or ")
 }
 
 /// PEM with the line ends that Go writes.

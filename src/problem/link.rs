@@ -31,6 +31,27 @@ pub enum Link {
 }
 
 impl Link {
+    pub const ALL: [Self; 18] = [
+        Self::Metadata,
+        Self::Credentials,
+        Self::Clock,
+        Self::Dns,
+        Self::Proxy,
+        Self::ConfigSource,
+        Self::TlsTrust,
+        Self::Disk,
+        Self::Cgroups,
+        Self::Swap,
+        Self::KernelSettings,
+        Self::Containerd,
+        Self::Kubelet,
+        Self::ApiServer,
+        Self::Authentication,
+        Self::Registration,
+        Self::Cni,
+        Self::CertificateExpiry,
+    ];
+
     /// `None` for a code that belongs to whichever link it arose in.
     pub fn of(code: Code) -> Option<Self> {
         use Code as C;

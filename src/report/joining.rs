@@ -22,9 +22,14 @@ pub struct Joining {
 }
 
 impl Joining {
+    /// It is registered, or has a kubeconfig with which nodeupd cannot ask.
+    pub fn may_be_registered(&self) -> bool {
+        self.registered_at.is_some() || self.code == Some(Code::ConfigUnsupported)
+    }
+
     /// What the node waits for.
     pub fn awaited(&self) -> Option<&'static str> {
-        Some(match self.missing? {
+        Some(match self.missing.filter(|_| self.code != Some(Code::ConfigUnsupported))? {
             Link::Cni => "the Node to be Ready",
             Link::Registration => "kubelet to register the Node",
             Link::Authentication | Link::Credentials | Link::CertificateExpiry => "the API server to accept kubelet",

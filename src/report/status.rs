@@ -87,6 +87,10 @@ impl Status {
         format!("{}{detail}", self.state).replace(char::is_control, " ")
     }
 
+    pub fn phase(&self, name: Phase) -> Option<&PhaseStatus> {
+        self.phases.iter().find(|phase| phase.name == name)
+    }
+
     pub fn set_phase(&mut self, new: PhaseStatus) {
         if let Some(phase) = self.phases.iter_mut().find(|phase| phase.name == new.name) {
             *phase = new;

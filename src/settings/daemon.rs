@@ -27,6 +27,8 @@ pub struct Daemon {
     pub report_only: bool,
     /// Make changes that disturb running pods, rather than hold them.
     pub allow_disruption: bool,
+    /// Abandon the lifecycle action of a new node that is not up and registered, or warm, after this long.
+    pub abandon_after_seconds: Option<NonZeroU32>,
     /// How many revisions are kept to go back to.
     #[serde(deserialize_with = "at_least_two")]
     #[schemars(range(min = 2))]
@@ -43,6 +45,7 @@ impl Default for Daemon {
             sweep_seconds: NonZeroU32::MIN.saturating_add(299),
             report_only: false,
             allow_disruption: false,
+            abandon_after_seconds: None,
             keep_revisions: 5,
         }
     }

@@ -33,6 +33,12 @@ pub async fn write_files(clients: &Clients, settings: &Settings, eks: &Snapshot,
         Err(problem) if problem.code == Code::Busy => None,
         taken => Some(taken?),
     };
+    for (path, problem) in eks.foreign_certificates() {
+        super::warn(vec![problem]);
+        if lock.is_some() {
+            fs::remove_file(&path).or_problem(Code::FileFailed, path.display())?;
+        }
+    }
     let systemd = Systemd::default();
     let mut changed = Vec::new();
     for resource in planned.plan.resources().iter().filter(|it| !it.extra && !left_out.are_only_readers_of(it)) {

@@ -125,13 +125,22 @@ impl Aws {
 
     /// Tells the group to go on with this instance.
     pub async fn complete_lifecycle_action(&self, group: &str, hook: &str) -> Result<Completion> {
-        self.complete(group, hook).await.map_err(|problem| match problem.code {
+        self.end_action(group, hook, "CONTINUE").await
+    }
+
+    /// Tells the group to terminate this instance, and launch another.
+    pub async fn abandon_lifecycle_action(&self, group: &str, hook: &str) -> Result<Completion> {
+        self.end_action(group, hook, "ABANDON").await
+    }
+
+    async fn end_action(&self, group: &str, hook: &str, result: &str) -> Result<Completion> {
+        self.complete(group, hook, result).await.map_err(|problem| match problem.code {
             Code::CloudApiFailed => Problem { code: Code::LifecycleHookFailed, ..problem },
             _ => problem,
         })
     }
 
-    async fn complete(&self, group: &str, hook: &str) -> Result<Completion> {
+    async fn complete(&self, group: &str, hook: &str, result: &str) -> Result<Completion> {
         let group = ("AutoScalingGroupName", group);
         let asked = [group, ("LifecycleHookNames.member.1", hook)];
         let described: Described = self.ask(&AUTO_SCALING, "DescribeLifecycleHooks", &asked).await?;
@@ -139,7 +148,7 @@ impl Aws {
             return Ok(Completion::NoHook);
         }
         let id = self.imds()?.word(facts::ID).await?;
-        let asked = [group, ("LifecycleHookName", hook), ("InstanceId", &id), ("LifecycleActionResult", "CONTINUE")];
+        let asked = [group, ("LifecycleHookName", hook), ("InstanceId", &id), ("LifecycleActionResult", result)];
         let service = retry::Service { judge: judge_completion, ..query::SERVICE };
         let reply = self.call(&service, &AUTO_SCALING, "CompleteLifecycleAction", &asked).await?;
         Ok(if reply.status.is_success() { Completion::Completed } else { Completion::NothingPending })

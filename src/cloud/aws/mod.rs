@@ -31,6 +31,8 @@ use crate::fetch::http::Http;
 use crate::fetch::variable;
 use crate::problem::{Problem, Result};
 
+const DISABLED: &str = "AWS_EC2_METADATA_DISABLED";
+
 /// IMDSv2.
 pub(super) const DIALECT: Dialect = Dialect {
     variable: "AWS_EC2_METADATA_SERVICE_ENDPOINT",
@@ -89,8 +91,7 @@ impl Aws {
     }
 
     fn imds(&self) -> Result<&Service> {
-        const DISABLED: &str = "AWS_EC2_METADATA_DISABLED";
-        if is_set(DISABLED) { Err(Problem::new(FAILED, format!("{DISABLED} is true"))) } else { Ok(&self.imds) }
+        if is_metadata_disabled() { Err(Problem::new(FAILED, format!("{DISABLED} is true"))) } else { Ok(&self.imds) }
     }
 }
 
@@ -119,6 +120,10 @@ impl Cloud for Aws {
 
 pub fn configured_region() -> Option<String> {
     variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION"))
+}
+
+pub fn is_metadata_disabled() -> bool {
+    is_set(DISABLED)
 }
 
 fn is_set(switch: &str) -> bool {

@@ -7,9 +7,10 @@ use crate::daemon::pass::{Halt, Pass};
 use crate::daemon::schedule::Urgency;
 use crate::digest::Digest;
 use crate::problem::{Code, Problem, Result};
+use crate::report::joining::Joining;
 use crate::report::status::{Finding, PhaseState, PhaseStatus};
 use crate::source::Hook;
-use crate::state::phases::{Phase, Summary};
+use crate::state::phases::{Phase, Phases, Summary};
 
 const PHASE: Phase = Phase::CompleteLifecycleHook;
 /// The metadata can show the new state before Auto Scaling has opened the action for it.
@@ -31,6 +32,12 @@ pub async fn run(pass: &mut Pass<'_>, hooks: &[Hook]) -> Result<(), Halt> {
     if !pass.node.instance_confirmed {
         // What was applied may be another instance's config. A retry is due already.
         pass.node.board.set_phase(PhaseStatus::pending(PHASE));
+        return Ok(());
+    }
+    if is_new_transition && awaits_registration(pass) {
+        let detail = "waits for the Node to be registered".to_owned();
+        pass.node.board.set_phase(PhaseStatus { detail, ..PhaseStatus::pending(PHASE) });
+        pass.retry(Urgency::High);
         return Ok(());
     }
     pass.node.hook_tried.take_if(|(tried, _)| *tried != key);
@@ -57,6 +64,19 @@ pub async fn run(pass: &mut Pass<'_>, hooks: &[Hook]) -> Result<(), Halt> {
     pass.node.phases.hook_completed_for = Some(transition);
     pass.finish(running, key, Summary::done(detail));
     Ok(())
+}
+
+/// Where there is a deadline, the action stays open for as long as it may have to be abandoned.
+fn awaits_registration(pass: &Pass<'_>) -> bool {
+    pass.node.settings.daemon.abandon_after_seconds.is_some() && !pass.node.is_warm() && {
+        let status = pass.node.board.status();
+        status.daemon_running && !status.node.as_ref().is_some_and(Joining::may_be_registered)
+    }
+}
+
+/// In whichever boot.
+pub fn has_let_into_service(phases: &Phases) -> bool {
+    phases.hook_completed_for == Some(Digest::of("InService"))
 }
 
 /// What happened, and whether one of the hooks had no action pending.

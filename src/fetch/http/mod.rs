@@ -6,6 +6,7 @@ pub(super) mod route;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -55,6 +56,13 @@ impl Http {
         proxy::Proxies::read(super::variable).map(|_| through(super::variable))
     }
 
+    /// Like `builder`, but honours another process's proxy variables.
+    pub fn builder_with(variables: BTreeMap<String, String>) -> Result<ClientBuilder> {
+        let variable = move |name: &str| variables.get(name).cloned();
+        proxy::Proxies::read(&variable)?;
+        Ok(through(variable))
+    }
+
     /// What `direct` starts from. The caller must set the TLS roots, with `tls_backend_preconfigured` or `tls_certs_only`.
     pub fn builder() -> ClientBuilder {
         Client::builder()
@@ -68,6 +76,11 @@ impl Http {
             .pool_idle_timeout(IDLE)
             .pool_max_idle_per_host(2)
     }
+}
+
+/// The proxy that a request goes through, with its login.
+pub fn proxy_for(url: &Url) -> Result<Option<Url>> {
+    Ok(proxy::Proxies::read(super::variable)?.for_url(url).cloned())
 }
 
 /// The variables are read for each connection, since a config may bring its own.

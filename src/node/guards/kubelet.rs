@@ -11,7 +11,7 @@ use crate::node::KUBELET;
 use crate::node::pod::MANIFESTS;
 use crate::node::unit::{self, UnitFile};
 use crate::pki;
-use crate::plan::{Builder, File, Format, Guard, Id, Spec};
+use crate::plan::{Builder, File, Format, Guard, Id, Plan, Resource, Spec};
 use crate::problem::Result;
 
 /// A key of the config file, with dots between its levels, the flag that overrides it, and the default.
@@ -65,7 +65,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn planned(plan: &Builder) -> Self {
-        let inputs = service::inputs(plan.iter(), KUBELET);
+        Self::among(plan.iter())
+    }
+
+    fn among<'p>(resources: impl Iterator<Item = &'p Resource>) -> Self {
+        let inputs = service::inputs(resources, KUBELET);
         let candidates = inputs.iter().filter(|(_, _, text)| text.contains("KubeletConfiguration"));
         let parsed = candidates.filter_map(|(id, _, text)| Some((*id, serde_saphyr::from_str::<Value>(text).ok()?)));
         let (ids, documents): (Vec<_>, Vec<_>) = parsed.unzip();
@@ -121,6 +125,11 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// The value that the planned files give a key of kubelet's config, or the flag that overrides it.
+pub fn kubelet_setting(plan: &Plan, key: &'static str, flag: &'static str) -> Option<String> {
+    Some(Settings::among(plan.resources().iter()).get(Setting(key, flag, ""))).filter(|value| !value.is_empty())
 }
 
 fn as_flag(value: &Value) -> String {

@@ -9,6 +9,7 @@ mod static_pods;
 #[cfg(test)]
 mod tests;
 
+pub use kubelet::kubelet_setting;
 pub use static_pods::daemon_set_reads;
 
 use super::KUBELET;

@@ -54,7 +54,7 @@ fn write(status: &Status, elapsed: Duration, result: &Path, marker: &Path) -> Re
     let mut output = [format!("nodeupd: {}", status.state)].into_iter().chain(lines).collect::<Vec<_>>().join("\n");
     output.truncate(output.floor_char_boundary(LONGEST_OUTPUT));
     let outcome = Outcome {
-        exit_code: cause.map_or(SUCCESS, exit_code).to_owned(),
+        exit_code: cause.map_or(SUCCESS, |cause| exit_code(cause, &status.problems)).to_owned(),
         output,
         error: cause.map(|cause| format!("{}: {}", cause.code, cause.message)).unwrap_or_default(),
         exec_duration: elapsed.as_secs().to_string(),
@@ -79,12 +79,15 @@ fn may_pass(code: Code) -> bool {
 }
 
 /// The nearest of the codes that AKS' scripts end with. They have none for a refused token or label.
-fn exit_code(cause: &Finding) -> &'static str {
+fn exit_code(cause: &Finding, all: &[Finding]) -> &'static str {
     let mentions = |text| cause.message.contains(text) || cause.resource.as_ref().is_some_and(|id| id.name == text);
     match cause.code {
-        Code::ApiServerUnreachable if mentions("failed to lookup address") => "52",
+        Code::DnsFailed if all.iter().any(|it| it.code == Code::AssetUnreachable) => "31",
+        Code::DnsFailed => "52",
+        Code::KubeletDown | Code::SwapOn | Code::CgroupsUnusable | Code::KernelSettingWrong => "34",
+        Code::ContainerdDown => "4",
         Code::ApiServerUnreachable | Code::ApiServerUntrusted => "51",
-        Code::TokenRejected | Code::NotRegistered => "30",
+        Code::TokenRejected | Code::CredentialRejected | Code::NotRegistered => "30",
         Code::LabelForbidden => "34",
         Code::UnitFailed | Code::Unhealthy if mentions(KUBELET) => "34",
         Code::UnitFailed if mentions(SWAP_UNIT) => "130",

@@ -2,6 +2,7 @@
 
 mod config;
 mod expression;
+mod leftovers;
 pub mod limits;
 mod load;
 mod planner;

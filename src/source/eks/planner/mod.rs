@@ -12,6 +12,7 @@ mod system;
 use std::path::{Path, PathBuf};
 
 pub use containerd::PAUSE_IMAGE;
+pub use credentials::CA;
 pub use kubelet::ARGUMENTS;
 use serde_json::Value;
 pub use stock::SYSCTL_FILE;
