@@ -133,6 +133,8 @@ def roll(fleet: Fleet, simulator: Simulator, ec2: Ec2, audit: Audit, size: int, 
     requests, peak = count(during, by_controller=True), peak_mib(controller)
     result = Result(size, seconds, requests, simulator.peaks[GROUP], alone, peak, len(ec2.requests) - calls)
     controller.stop()
+    # Or the next fleet's new nodes would get this revision as they join.
+    fleet.cluster.api("DELETE", f"/api/v1/namespaces/{NAMESPACE}/configmaps/group-{GROUP}")
     return result, before + during
 
 

@@ -409,6 +409,7 @@ def test_a_revision_keeps_its_other_part_and_old_ones_are_pruned(idle):
     group, _ = idle.group(0)
     config, toml = kops_config(idle), '[sysctl]\n"vm.swappiness" = 1\n'
     first = idle.publish(group, f"--pin {kops.config_hash(config)}", config, "nodeupconfig.yaml")
+    assert idle.status(group)["state"] == "waiting"
     both = idle.publish(group, text=toml)
     assert idle.publish(group, text=toml) == both
     eks = idle.publish(group, text=NODE_CONFIG, name="node-config.yaml")

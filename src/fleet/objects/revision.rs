@@ -42,7 +42,7 @@ pub enum Base {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         secrets: Option<BTreeMap<String, Secret<String>>>,
     },
-    /// One or more NodeConfigs, in any form that user data may have.
+    /// One or more NodeConfigs, in any form of text that user data may have.
     Eks { config: Secret<String> },
 }
 

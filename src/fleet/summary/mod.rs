@@ -52,7 +52,7 @@ enum State {
     #[default]
     Unpublished,
     RollingOut,
-    /// For control planes, or for nodes that cannot start.
+    /// For control planes, for nodes that cannot start, or for its first node.
     Waiting,
     Paused,
     Halted,
@@ -137,14 +137,14 @@ impl GroupSummary {
     }
 
     fn add_progress(&mut self, group: &Group, target: &Published, members: &[(&str, &Member)], planes: &Planes) {
-        let (mut is_due, mut is_skipped) = (false, 0);
+        let (mut is_due, mut skipped) = (false, 0);
         for &(name, member) in members {
             if group.progress.moves.contains_key(name) {
                 self.moving.push(Note::new(name, member, activity(member)));
             } else if member.is_done(target) {
                 self.updated += 1;
             } else if group.spec.skipped.contains(name) {
-                is_skipped += 1;
+                skipped += 1;
                 self.passed_over.push(Note::new(name, member, "skipped"));
             } else if member.can_start() {
                 is_due = true;
@@ -156,7 +156,7 @@ impl GroupSummary {
             () if group.halt().is_some() => State::Halted,
             () if group.spec.paused => State::Paused,
             () if !group.progress.moves.is_empty() => State::RollingOut,
-            () if self.updated + is_skipped == self.nodes => State::Complete,
+            () if self.nodes > 0 && self.updated + skipped == self.nodes => State::Complete,
             () if is_due
                 && (planes.next().is_some_and(|(_, own)| *own == group.name) || planes.hold_on_workers().is_none()) =>
             {
