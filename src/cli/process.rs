@@ -2,6 +2,8 @@
 
 use std::{env, fs};
 
+use tokio::runtime::Builder;
+
 use crate::host::env_file;
 use crate::problem::{Code, OrProblem, Result};
 
@@ -14,8 +16,16 @@ const BLOCKING_THREADS: usize = 16;
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // The work is mostly waiting, and a thread for each core of a large machine would only cost memory.
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(2).max_blocking_threads(BLOCKING_THREADS).enable_all().build();
+    run(Builder::new_multi_thread().worker_threads(2), work)
+}
+
+/// For a few requests in a row, each of which would otherwise be handed from thread to thread.
+pub fn block_on_one_thread<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    run(&mut Builder::new_current_thread(), work)
+}
+
+fn run<T>(builder: &mut Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = builder.max_blocking_threads(BLOCKING_THREADS).enable_all().build();
     let runtime = runtime.or_problem(Code::FactsUnavailable, "cannot start threads")?;
     let result = runtime.block_on(work);
     // Whatever is still running is safe to cut off, and a stop must not wait for it.

@@ -1,8 +1,10 @@
 //! The machine's CPUs, memory and devices.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,15 @@ pub struct Hardware {
 }
 
 impl Hardware {
+    /// Read once in a process, since a large machine has a file for each of thousands of blocks of memory.
+    pub fn of_this_machine() -> Result<Self> {
+        static KNOWN: OnceLock<Hardware> = OnceLock::new();
+        match KNOWN.get() {
+            Some(known) => Ok(known.clone()),
+            None => Self::read("/".as_ref()).map(|found| KNOWN.get_or_init(|| found).clone()),
+        }
+    }
+
     /// `root` holds `sys` and `proc`.
     pub fn read(root: &Path) -> Result<Self> {
         let unreadable = |path: &Path| Problem::new(Code::FactsUnavailable, "it cannot be read").at(path.display());
@@ -36,6 +47,12 @@ impl Hardware {
 
 fn text(path: &Path) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn first_byte(path: &Path) -> Option<u8> {
+    let mut byte = 0;
+    File::open(path).and_then(|mut file| file.read_exact(std::slice::from_mut(&mut byte))).ok()?;
+    Some(byte)
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -54,7 +71,7 @@ fn count(list: &str) -> Option<u32> {
 /// In bytes, with what the kernel keeps for itself. Only a kernel that can hot-plug memory says.
 fn online_memory(folder: &Path) -> Option<u64> {
     let block = u64::from_str_radix(&text(&folder.join("block_size_bytes"))?, 16).ok()?;
-    let online = entries(folder).filter(|block| text(&block.join("online")).is_some_and(|state| state == "1"));
+    let online = entries(folder).filter(|block| first_byte(&block.join("online")) == Some(b'1'));
     block.checked_mul(online.count() as u64).filter(|bytes| *bytes > 0)
 }
 

@@ -48,7 +48,10 @@ pub struct LeftOut(Vec<UnitName>);
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     crate::cli::require_root()?;
     logging::for_command();
-    process::block_on(init(arguments))
+    match arguments.skip.contains(&Phase::Run) {
+        true => process::block_on_one_thread(init(arguments)),
+        false => process::block_on(init(arguments)),
+    }
 }
 
 async fn init(arguments: &Arguments) -> Result<ExitCode> {

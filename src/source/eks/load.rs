@@ -29,7 +29,10 @@ impl Snapshot {
         let spec = Config::valid(input)?.spec;
         input.adopt_environment();
         let (saved, programs) = (saved.map(|saved| &saved.facts), native::programs(settings)?);
-        let (facts, versions, addresses) = tokio::try_join!(
+        // Planning will need it, and reports a failure.
+        let hardware = async { Ok(tokio::task::spawn_blocking(Hardware::of_this_machine).await) };
+        let (_, facts, versions, addresses) = tokio::try_join!(
+            hardware,
             from_cloud(&clients.aws, &spec, saved),
             versions(&programs, saved),
             api_server_addresses(&spec, saved)
@@ -120,7 +123,7 @@ async fn api_server_addresses(spec: &Spec, saved: Option<&Facts>) -> Result<BTre
 pub(super) fn with_local(saved: Facts, spec: &Spec) -> Result<Facts> {
     let facts = facts::with_local(saved, &planner::wanted(spec))?;
     let eks = Eks { prepared_image: is_prepared_image(), own_program: Some(own_program()?), ..facts.eks };
-    Ok(Facts { eks, hardware: Some(Hardware::read("/".as_ref())?), ..facts })
+    Ok(Facts { eks, hardware: Some(Hardware::of_this_machine()?), ..facts })
 }
 
 /// A machine that was once set up as a stock one stays so, whatever unit the settings have given it since.
