@@ -18,7 +18,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from standins import Cluster, Worker, wait_for
-from standins.ec2 import Ec2, provider_id
+from standins.ec2 import Ec2, Machine, provider_id
 from standins.fleet import NAME, NAMESPACE, Fleet, Process
 from standins.simulated import REPORT, Behaviour, Simulator, node_object
 
@@ -158,6 +158,7 @@ def measure(worker: Worker, sizes: list[int], limit: int) -> bool:
     join(worker, audit)
     began, results, idle = time.monotonic(), [], Counter[str]()
     with Fleet.install(cluster) as fleet, Ec2() as ec2, Simulator.start(cluster, alive=False) as simulator:
+        ec2.machines[worker.instance_id] = Machine(worker.instance_id, 0)
         simulator.behave(behaviour)
         for size in sizes:
             result, events = roll(fleet, simulator, ec2, audit, size, limit)

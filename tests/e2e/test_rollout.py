@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import pytest
+import yaml
 
 from standins import FileServer, kops, wait_for
 from standins.cluster import PODS
@@ -120,7 +121,11 @@ def pod_spec(**more):
 
 @pytest.fixture(scope="module")
 def fleet(cluster):
-    with Fleet.install(cluster) as installed:
+    """Its commands have only the permissions that are shipped for operators."""
+    with Fleet.install(cluster, "operators") as installed:
+        kubeconfig = yaml.safe_load(installed.kubeconfig.read_text())
+        kubeconfig["users"][0]["user"] |= {"as": "operator", "as-groups": ["nodeupd:operators"]}
+        installed.kubeconfig.write_text(json.dumps(kubeconfig))
         yield installed
 
 

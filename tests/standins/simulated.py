@@ -234,8 +234,10 @@ class Simulator:
         revision, assigned = node.assignment
         if step == "applied" and node.step != "needs-drain":
             # RBAC takes a moment to catch up.
-            read = lambda: self.read_revision(node.name, node.labels["group"], revision)[1]  # noqa: E731
-            wait_for(f"{node.name} to read its revision", lambda: self._ended.is_set() or read())
+            wait_for(
+                f"{node.name} to read its revision",
+                lambda: self._ended.is_set() or self.read_revision(node.name, node.labels["group"], revision)[1],
+            )
         answer: dict[str, object] = {"revision": revision, "assigned": assigned, "step": step}
         answer |= {"reasons": ["containerd's root moves"]} if step == "needs-drain" else {}
         answer |= {"problem": PROBLEM} if step in ("rolled-back", "failed") else {}
