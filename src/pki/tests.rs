@@ -184,6 +184,26 @@ fn a_servers_certificate_is_checked_before_use() {
 }
 
 #[test]
+fn a_serving_certificate_may_have_the_subject_that_kubernetes_gives_this_node() {
+    let serving = LocalIssuer { purpose: Purpose::Server, ..request(P256) };
+    let (trust, sent) = (&serving.signer_certificate, issue(&serving, &KEY).unwrap());
+    let (now, due) = (SystemTime::now(), renewal_time(&sent.certificate).unwrap());
+    let own = remote("kubelet-server", trust, Some("one"));
+    assert_eq!(fitness(&own, &sent, due - Duration::from_secs(1)), Fitness::Fit);
+    assert_eq!(fitness(&own, &sent, due), Fitness::Expiring);
+    assert_unfit(&remote("kubelet-server", trust, Some("two")), &sent, now, "not \"two\"");
+    let client = issue(&LocalIssuer { purpose: Purpose::Client, ..serving.clone() }, &KEY).unwrap();
+    assert_unfit(&remote("kube-proxy", trust, Some("one")), &client, now, "not \"one\"");
+
+    let asked = super::request(&KEY, "system:node:one", Some("system:nodes"), &alternative_names(&sent.certificate));
+    let text = openssl("req -verify -noout -text -nameopt RFC2253 -in csr", &[("csr", &asked.unwrap())]);
+    assert!(text.contains("CN=system:node:one,O=system:nodes"), "{text}");
+    for name in ["DNS:api.example.com", "DNS:*.example.com", "IP Address:10.0.0.1", "IP Address:FD00:0:0:0:0:0:0:1"] {
+        assert!(text.contains(name), "{text}");
+    }
+}
+
+#[test]
 fn scan_pairs_keys_with_certificates_across_files() {
     let request = request(P256);
     let (first, second) = (issue(&request, &KEY).unwrap(), issue(&request, &Key::generate().unwrap()).unwrap());
