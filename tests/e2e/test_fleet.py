@@ -19,7 +19,7 @@ from standins import kops, wait_for
 from standins.ec2 import LABEL_TAG, provider_id
 from standins.eks import TEST_BED_CONTAINERD, EksWorker, node_config
 from standins.eks_authenticator import authenticator_of
-from standins.fleet import GROUP_LABEL, LEASE, NAMESPACE, Fleet
+from standins.fleet import GROUP_LABEL, LEASE, NAMESPACE, SIGNER, Fleet
 from standins.token_join import stock_settings
 
 GROUP = "blue"
@@ -166,33 +166,34 @@ def traffic(worker):
 
 
 @pytest.mark.usefixtures("undisturbed")
-def test_a_node_that_is_not_identified_asks_once_for_each_certificate(workers):
-    worker = workers[0]
-    worker.node.run("systemctl stop nodeupd")
-    for name in ("kubelet-server", "kube-proxy"):
-        # Certificates are backdated by 48 hours, so the last fifth of this one's life begins in a moment.
-        worker.age_certificate(name, timedelta(hours=12, seconds=10))
-    worker.node.run("systemctl start nodeupd")
-    wait_for("the requests", lambda: len(requests_of(worker)) == 2)
-    assert worker.controller.seen("certificates")[-1].status == 409
-    assert "is not approved" in worker.wait_for_problem("renewal-failed")["message"]
-    assert "certificate-expiring" in codes(worker.wait_for_state("ready"))
-    wait_for("the warning on the Node", lambda: "CertificateExpiring" in described(worker))
-    assert condition(worker)["status"] == "True"
+def test_labels_arrive_from_ec2(fleet, workers):
+    for each in workers:
+        wait_for("the labels", lambda each=each: labels(each).items() >= {GROUP_LABEL: GROUP, "team": "blue"}.items())
+        fleet.initialize(each.instance_id)
 
 
 @pytest.mark.usefixtures("undisturbed")
-def test_labels_arrive_and_short_lived_certificates_are_renewed(fleet, workers):
+def test_short_lived_certificates_are_renewed_with_one_request_each(cluster, workers):
     worker, old = workers[0], served(workers[0])
-    worker.node.run("systemctl stop nodeupd")
-    worker.age_certificate("kubelet", timedelta(minutes=30))
-    worker.node.run("systemctl start nodeupd")
-    wait_for("one more request", lambda: len(requests_of(worker)) >= 3)
-    containerd, proxy = runs(worker, "containerd"), worker.node.read("/var/lib/kube-proxy/kubeconfig")
-    for each in workers:
-        fleet.initialize(each.instance_id)
-    for each in workers:
-        wait_for("the labels", lambda each=each: labels(each).items() >= {GROUP_LABEL: GROUP, "team": "blue"}.items())
+    containerd = runs(worker, "containerd")
+    with ExitStack() as stack:
+        cluster.control_plane.run(f"systemctl kill --signal STOP {SIGNER}")
+        stack.callback(cluster.control_plane.run, f"systemctl kill --signal CONT {SIGNER}")
+        worker.node.run("systemctl stop nodeupd")
+        worker.age_certificate("kubelet", timedelta(minutes=30))
+        for name in ("kubelet-server", "kube-proxy"):
+            # Certificates are backdated by 48 hours, so the last fifth of this one's life begins in a moment.
+            worker.age_certificate(name, timedelta(hours=12, seconds=8))
+        worker.node.run("systemctl start nodeupd")
+        wait_for("the requests", lambda: len(requests_of(worker)) == 3)
+        assert worker.controller.seen("certificates")[-1].status == 409
+        assert "approved, but not signed" in worker.wait_for_problem("renewal-failed")["message"]
+        assert "certificate-expiring" in codes(worker.wait_for_state("ready"))
+        wait_for("the warning on the Node", lambda: "CertificateExpiring" in described(worker))
+        assert condition(worker)["status"] == "True"
+        proxy = worker.node.read("/var/lib/kube-proxy/kubeconfig")
+        kill_daemon(worker)
+        worker.wait_for_state("ready")
 
     def is_renewed(status):
         soonest = min(datetime.fromisoformat(it["expires"]) for it in status["certificates"])

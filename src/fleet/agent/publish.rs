@@ -41,9 +41,10 @@ struct Publisher {
 
 pub async fn run(handle: &Handle, mut seen: Receiver<Option<Seen>>, mut parts: Receiver<Part>) {
     let (mut statuses, mut publisher) = (handle.board.subscribe(), Publisher::default());
+    let mut is_registered = false;
     loop {
         let (live, part) = (statuses.borrow_and_update().clone(), parts.borrow_and_update().clone());
-        let is_registered = live.node.as_ref().is_some_and(|node| node.registered_at.is_some());
+        is_registered |= live.node.as_ref().is_some_and(|node| node.registered_at.is_some()) || seen.borrow().is_some();
         let (status, report) = match &part {
             Part::In(report, status) => (Some(&**status), Some(&**report)),
             // The condition tells how passes end, or it would go to and fro with each.
@@ -51,7 +52,7 @@ pub async fn run(handle: &Handle, mut seen: Receiver<Option<Seen>>, mut parts: R
             Part::Out | Part::NotKnownYet => (None, None),
         };
         let mut wake_at = None;
-        if status.is_some() && (is_registered || seen.borrow().is_some()) {
+        if status.is_some() && is_registered {
             let story = Story::of(status.filter(|_| handle.settings.borrow().report.node), report);
             wake_at = publisher.offer(handle, story, report).await;
         }
