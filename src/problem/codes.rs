@@ -91,7 +91,7 @@ codes! {
     ControllerReplyInvalid = "controller-reply-invalid": "kops-controller's reply cannot be understood."
         => "kops-controller may be of another release than this instance's user data. Replace the instance.",
     AlreadyRegistered = "already-registered": "kops-controller already knows this node as Ready."
-        => "kops-controller serves nothing to a Node that is Ready. Replace the instance to give it a new config or certificates.",
+        => "kops-controller serves nothing to a Node that is Ready. Replace the instance to give it a new config or certificates, unless `nodeupd controller` provides them.",
 
     // Assets
     AssetMissing = "asset-missing": "A download that the node needs is not listed, or is on no mirror."

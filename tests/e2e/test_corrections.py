@@ -54,7 +54,7 @@ def test_a_corrected_config_reaches_a_pass_that_is_stuck(worker):
 def test_a_certificate_that_begins_to_run_out_is_reported_with_no_other_change(worker):
     # Certificates are backdated by 48 hours, so the last fifth of this one's life begins after 20 seconds.
     worker.controller.lifetime = timedelta(hours=12, seconds=25)
-    worker.configure("[daemon]\npoll_seconds = 1\n")
+    worker.configure("[fleet]\nrenew_certificates = false\n")
     join(worker)
     before = runs(worker)
 

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from observe import codes, kill_daemon, launch, runs, wait_until_joined
+from observe import codes, kill_daemon, launch, phase, runs, wait_until_joined
 from standins import kops, wait_for
 from standins.ec2 import LABEL_TAG, provider_id
 from standins.eks import TEST_BED_CONTAINERD, EksWorker, node_config
@@ -439,7 +439,8 @@ def test_a_node_boots_on_its_revision_with_no_server_and_keeps_it_without_labels
     worker.controller.stop()
     worker.node.run("cp /etc/hosts /root/hosts; grep -v api.internal /root/hosts >/etc/hosts")
     worker.node.reboot()
-    status = worker.wait_for_state("ready")
+    status = worker.wait_for_state("ready", "degraded")
+    assert phase(status, "apply")["state"] == "done"
     assert (status["configHash"], status["fleet"]) == (before["configHash"], before["fleet"])
 
     cluster.api("PATCH", f"{NODES}/{worker.instance_id}", {"metadata": {"labels": gone, "annotations": {REPORT: None}}})
