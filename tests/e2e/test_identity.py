@@ -178,6 +178,9 @@ def test_a_node_gets_the_labels_of_its_own_instance_only(cluster, fleet, ec2):
     change(cluster, worker.id, labels={GROUP_LABEL: None})
     wait_for_label(cluster, worker.id, GROUP_LABEL, "blue")
     assert labels_of(cluster, worker.id)["tier"] == "api"
+    worker.tags[LABEL_TAG + "tier"] = "batch"
+    change(cluster, worker.id, annotations={"example.com/touched": "now"})
+    wait_for_label(cluster, worker.id, "tier", "batch")
 
 
 def test_lookups_are_batched_paged_and_outlast_throttling(cluster, fleet, ec2):
@@ -193,8 +196,8 @@ def test_lookups_are_batched_paged_and_outlast_throttling(cluster, fleet, ec2):
     assert len(cluster.api("GET", f"{NODES}?labelSelector={GROUP_LABEL}=many")["items"]) == len(names)
     # Another Node gets its turn only after any lookups that the controller's own patches might have caused.
     wait_for_label(cluster, add_node(cluster, ec2.launch("last").id), GROUP_LABEL, "last")
-    pages = ["NextToken" in request.name for request in ec2.requests if request.status == 200]
-    assert pages == [False, True, False, True, False, False]
+    own = [call.name for call in ec2.requests if call.status == 200 and any(name in call.name for name in names)]
+    assert ["NextToken" in form for form in own] == [False, True, False, True, False]
 
     assert controller.stop() == 0
     asked = len(ec2.seen(max(names)))
@@ -331,19 +334,21 @@ def is_pending(cluster, name):
 
 
 @pytest.fixture
-def no_self_approval(cluster):
-    """kube-controller-manager approves a kubelet's client certificate itself, if a binding lets it."""
+def requests_wait(cluster):
+    """The group `requesters` may make requests too, and no binding lets kube-controller-manager approve any."""
     bindings = cluster.api("GET", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings")["items"]
     path = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/"
     found = {it["metadata"]["name"]: it.get("subjects") for it in bindings if "nodeclient" in it["roleRef"]["name"]}
     for name in found:
         cluster.api("PATCH", path + name, {"subjects": None})
+    cluster.kubectl("create clusterrolebinding requesters --clusterrole system:node-bootstrapper --group requesters")
     yield
+    cluster.api("DELETE", path + "requesters")
     for name, subjects in found.items():
         cluster.api("PATCH", path + name, {"subjects": subjects})
 
 
-@pytest.mark.usefixtures("no_self_approval")
+@pytest.mark.usefixtures("requests_wait")
 def test_only_a_nodes_own_certificates_are_approved(cluster, fleet, ec2):
     own, other, stopped, late = (ec2.launch("blue") for _ in range(4))
     stopped.state = "stopped"
@@ -379,8 +384,8 @@ def test_only_a_nodes_own_certificates_are_approved(cluster, fleet, ec2):
     for name, cause in (("other-name", "neither the ID"), (stopped.id, "is stopped")):
         refused[submit(fleet, subject_of(name), CLIENT, pem(subject_of(name)))] = (name, cause)
     ignored = [
-        submit(fleet, "CN=someone,O=system:masters", CLIENT, pem(me)),
-        submit(fleet, f"CN=system:node:{own.id},O=system:masters", CLIENT, pem(me)),
+        submit(fleet, "CN=someone,O=requesters", CLIENT, pem(me)),
+        submit(fleet, f"CN=system:node:{own.id},O=requesters", CLIENT, pem(me)),
         submit(fleet, me, "example.com/signer", pem(me)),
     ]
     early = submit(fleet, subject_of(late.id), CLIENT, pem(subject_of(late.id)))

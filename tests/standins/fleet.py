@@ -134,7 +134,7 @@ class Fleet:
         """Only flags and addresses are added to the Deployment. The test bed has no Services."""
         images = self.folder / "images"
         build = [REPOSITORY / "packaging/image", "--binary", DIST / "nodeupd", "--output", images / "nodeupd.tar"]
-        subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(list(map(str, build)), check=True, stdout=subprocess.DEVNULL)
         self.folder.chmod(0o711)
         self.host = self._stack.enter_context(Node.boot("fleet", f"{images}:/opt/images"))
         self._stack.callback(self.cluster.api, "DELETE", f"/api/v1/nodes/{self.host.name}")
