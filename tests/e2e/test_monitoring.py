@@ -60,7 +60,7 @@ def test_a_failure_is_the_same_everywhere_and_is_told_once(worker):
     assert len(worker.journal("NODEUPD_PROBLEM=asset-missing")) == 1
     assert re.search(r"asset:kubelet.* failed", worker.node.attempt("nodeupd status --waterfall").stdout)
 
-    worker.assets.heal()
+    worker.assets.recover()
     wait_until_joined(worker)
     wait_for("the console", lambda: console(worker)[3:] == ["nodeupd: the node's state is ready"])
 
