@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
@@ -63,6 +64,7 @@ def test_a_failure_is_the_same_everywhere_and_is_told_once(worker):
     worker.assets.recover()
     wait_until_joined(worker)
     wait_for("the console", lambda: console(worker)[3:] == ["nodeupd: the node's state is ready"])
+    open("/tmp/report-scratch/boot.svg","w").write(worker.node.run("nodeupd status -o svg")); print(worker.node.run("nodeupd status --waterfall")) # SCRATCH
 
 
 def test_the_waterfall_follows_what_held_up_the_node_also_with_the_daemon_down(worker):
@@ -80,7 +82,7 @@ def test_the_waterfall_follows_what_held_up_the_node_also_with_the_daemon_down(w
     assert [row["name"] for row in path[-3:]] == [KUBELET, "Node registered", "Node Ready"]
     steps = path[max(at for at, row in enumerate(path) if row["name"] == "change") + 1 : -2]
     assert [row["after"] for row in steps] == [None] + [row["name"] for row in steps[:-1]]
-    assert all(earlier["end"] <= later["start"] for earlier, later in zip(steps, steps[1:], strict=False))
+    assert all(earlier["end"] <= later["start"] for earlier, later in pairwise(steps))
     (hook,) = (row for row in chart["rows"] if row["name"] == "unit:nodeupd-hook-slow.service")
     assert hook["start"] + 1 <= hook["end"] <= steps[-1]["start"]
 
@@ -91,6 +93,7 @@ def test_the_waterfall_follows_what_held_up_the_node_also_with_the_daemon_down(w
 
 
 def test_node_exporter_reads_the_metrics(worker):
+    worker.node.run("systemctl restart nodeupd")
     worker.node.run("echo '# edited' >/etc/kubernetes/hooks/slow")
     wait_for_sample(worker, 'nodeupd_drift_repairs_total{result="succeeded"}', 1)
     worker.node.write("/etc/nodeupd/config.d/more.toml", '[[file]]\npath = "/etc/example"\ncontent = ""\n')

@@ -48,7 +48,8 @@ content = "[Service]\\nType=oneshot\\nEnvironment=A=mark3runit\\nExecStart=/bin/
 name = "kubelet"
 drop_ins.talk = '''
 [Service]
-ExecStartPre=/bin/sh -c 'echo kubelet says mark3rdropin $HCLOUD_TOKEN $HTTPS_PROXY; cat /etc/example/licence /etc/example/key'
+ExecStartPre=/bin/sh -c 'echo kubelet says mark3rdropin $HCLOUD_TOKEN $HTTPS_PROXY'
+ExecStartPre=/bin/cat /etc/example/licence /etc/example/key
 EnvironmentFile=/etc/environment
 '''
 """
@@ -224,7 +225,8 @@ def test_a_kops_control_plane_and_its_store_with_the_daemon_down(stock, cluster)
     stock.boot["InstanceGroupRole"] = "ControlPlane"
     stock.use_store("file")
     keyset, names = Keyset.create("any"), kops_control_plane.KEYSETS
-    stock.config |= kops_control_plane.settings(cluster.name, "file:///srv/store", stock.node.address, keyset.public_key)
+    store = stock.boot["ConfigBase"]
+    stock.config |= kops_control_plane.settings(cluster.name, store, stock.node.address, keyset.public_key)
     stock.config |= {"CAs": dict.fromkeys(names, keyset.used.pem), "KeypairIDs": dict.fromkeys(names, KEYPAIR_ID)}
     stock.config["Networking"]["egressProxy"] = {"httpProxy": {"host": "me:mark3regress@proxy.invalid", "port": 1}}
     plant_in_kops(stock)
