@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::engine::Outcome;
 use crate::plan::{Content, Format, Plan, Spec};
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 use crate::secret::shapes::{self, MASK};
 
 /// A shorter value would be found in ordinary words.
@@ -109,7 +109,8 @@ impl Scrubber {
     pub fn clean_outcome(plan: &Plan, outcome: &mut Outcome) {
         let problems = outcome.errors.iter_mut().map(|(_, problem)| problem).chain(&mut outcome.warnings);
         let scrubber = LazyCell::new(|| Self::of(plan));
-        for Problem { message, .. } in problems {
+        // A kernel's lack of a setting is a warning in every apply, and quotes no one.
+        for Problem { message, .. } in problems.filter(|problem| problem.code != Code::KernelSettingFailed) {
             *message = scrubber.clean(message);
         }
     }

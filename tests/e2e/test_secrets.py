@@ -82,6 +82,7 @@ def leaks(text, depth=3):
 
 def assert_nothing_leaks(worker, **others):
     """Gives the bundle."""
+    assert leaks(worker.node.attempt("cat /var/lib/nodeupd/fetched.json /etc/nodeupd/config.toml").stdout)
     files = bundles.take(worker)
     outputs = {name: worker.node.attempt(f"set +e; exec 2>&1; {script}").stdout for name, script in OUTPUTS.items()}
     assert all(outputs[name] for name in OUTPUTS.keys() - {"console"})

@@ -132,8 +132,11 @@ impl Rows<'_> {
             }
             reached = self.end(span);
             self.push(span, depth, critical);
-            match depth {
-                0 => self.in_turn(&span.parts, 1, span.start),
+            match (depth, span.parts.as_slice()) {
+                (0, [only]) if only.parts.is_empty() => {
+                    self.rows.last_mut().into_iter().for_each(|row| row.note = Some(only.name.clone()));
+                }
+                (0, _) => self.in_turn(&span.parts, 1, span.start),
                 _ => self.side_by_side(&span.parts, critical),
             }
         }
@@ -152,7 +155,7 @@ impl Rows<'_> {
         for (at, span) in resources.iter().enumerate().filter(|(at, _)| shown.contains(at)) {
             self.push(span, 2, path.contains(&at));
             let Some(last) = span.parts.last() else { continue };
-            let name = span.note.as_ref().map_or_else(String::new, |note| format!("waiting for {note}"));
+            let name = "systemd's job".to_owned();
             let rest = Span { name, start: last.last_sign(), end: span.end, ..Span::default() };
             span.parts.iter().chain([&rest]).for_each(|lap| self.push(lap, 3, path.contains(&at)));
         }

@@ -52,7 +52,7 @@ struct Span {
     start: f64,
     end: Option<f64>,
     failed: bool,
-    /// What the work was, or what held it up.
+    /// What held it up, outside nodeupd.
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
     /// The last to end of the resources that this one had to wait for.

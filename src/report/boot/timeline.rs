@@ -119,13 +119,12 @@ impl Timeline {
 
     pub fn track(&self, event: &Event) {
         match event {
-            Event::Started { resource, action: note } | Event::Blocked { resource, reason: note } => {
-                self.record(&mut |recorder, now| {
-                    if let Some(span) = recorder.resource(resource, now) {
-                        span.note = Some(note.clone());
-                    }
-                });
-            }
+            Event::Started { resource, .. } => self.record(&mut |recorder, now| _ = recorder.resource(resource, now)),
+            Event::Blocked { resource, reason } => self.record(&mut |recorder, now| {
+                if let Some(span) = recorder.resource(resource, now) {
+                    span.note = Some(reason.clone());
+                }
+            }),
             Event::Finished { resource, ok } => self.ended(resource, *ok),
             Event::Transferred { .. } => {}
         }
