@@ -49,6 +49,8 @@ impl Scrubber {
             let Ok(text) = str::from_utf8(bytes) else { continue };
             match (file.secret, file.format) {
                 (false, Format::Pem) => {}
+                // A user's own file vouches for nothing.
+                (false, Format::Exact) => self.learn_shapes(text),
                 (false, _) => {
                     self.learn_shapes(text);
                     self.public.extend(odd_words(&shapes::clean(text)));

@@ -53,6 +53,24 @@ ExecStartPre=/bin/cat /etc/example/licence /etc/example/key
 EnvironmentFile=/etc/environment
 '''
 """
+NEVER_APPLIED = f"""
+[[mount]]
+path = "/srv/share"
+source = "//share.invalid/a"
+filesystem = "cifs"
+options = ["user=me", "password=mark3rmount"]
+
+[[file]]
+path = "/etc/example/download"
+url = "https://me:mark3rdownload@files.invalid/a?X-Amz-Signature=mark3rsigned"
+sha256 = "{'0' * 64}"
+
+[containerd.mirrors]
+"registry.invalid" = ["https://me:mark3rpull@mirror.invalid"]
+
+[kubelet.config.staticPodURLHeader]
+X-Login = ["mark3rheader"]
+"""
 OUTPUTS = {
     "status": "nodeupd status; nodeupd status --output json; cat /run/nodeupd/*.json",
     "waterfall": "for form in text json svg; do nodeupd status --waterfall --output $form; done",
@@ -178,6 +196,15 @@ def test_a_node_with_no_config_and_broken_settings(stock):
     assert "[settings-invalid]" in files["logs/nodeupd.log"]
 
 
+def test_a_source_with_a_login_whose_server_repeats_it(stock):
+    server = stock.https_server()
+    server.fail(403, "not accepted: Authorization: Bearer mark3recho")
+    address = server.url.replace("://", "://me:mark3rsource@")
+    stock.configure(f'[daemon]\nsource = "{address}/config?signature=mark3rquery"\n')
+    assert "not accepted" in stock.wait_for_problem("store-denied")["message"]
+    assert bundles.missing(assert_nothing_leaks(stock))["plan.json"] == "store-denied"
+
+
 def test_toml(stock, cluster):
     values = {"server": token_join.server(cluster), "ca": cluster.authority.pem, "token": TOKEN}
     follow(stock, "node.toml", "[cluster]\n" + "".join(f"{key} = {json.dumps(it)}\n" for key, it in values.items()))
@@ -222,7 +249,8 @@ def test_eks_with_a_command_that_fails(stock):
 
 
 def test_a_kops_control_plane_and_its_store_with_the_daemon_down(stock, cluster):
-    stock.node.run("systemctl stop nodeupd; rm /etc/nodeupd/config.d/stock.toml /etc/nodeupd/config.toml")
+    stock.node.run("systemctl stop nodeupd; rm /etc/nodeupd/config.d/stock.toml")
+    stock.configure(NEVER_APPLIED)
     stock.boot["InstanceGroupRole"] = "ControlPlane"
     stock.use_store("file")
     keyset, names = Keyset.create("any"), kops_control_plane.KEYSETS
@@ -230,6 +258,8 @@ def test_a_kops_control_plane_and_its_store_with_the_daemon_down(stock, cluster)
     stock.config |= kops_control_plane.settings(cluster.name, store, stock.node.address, keyset.public_key)
     stock.config |= {"CAs": dict.fromkeys(names, keyset.used.pem), "KeypairIDs": dict.fromkeys(names, KEYPAIR_ID)}
     stock.config["Networking"]["egressProxy"] = {"httpProxy": {"host": "me:mark3regress@proxy.invalid", "port": 1}}
+    volume = {"device": "/dev/none", "path": "/srv/none", "filesystem": "ext4", "mountOptions": ["pass=mark3rvolume"]}
+    stock.config["VolumeMounts"] = [volume]
     plant_in_kops(stock)
     documents = kops_control_plane.manifests()
     for manifest in documents.values():

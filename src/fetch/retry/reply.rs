@@ -6,6 +6,8 @@ use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use url::Url;
 
+use crate::secret::shapes;
+
 /// The smallest skew for which a service refuses a signature: kops-controller's. AWS and Azure allow 15 minutes.
 const TOLERATED_SKEW: Duration = Duration::from_secs(300);
 const LONGEST_REASON: usize = 300;
@@ -35,7 +37,7 @@ impl Reply {
         if !self.status.is_success() {
             let pointers = ["/error/message", "/error_description", "/message", "/Message"];
             parts.extend(self.error_code());
-            parts.extend(self.field("Message", &pointers).or_else(|| self.plain_text()));
+            parts.extend(self.field("Message", &pointers).or_else(|| self.plain_text()).map(|it| shapes::clean(&it)));
         }
         // Servers like to repeat the request in their errors.
         let mut text = parts.join(": ");

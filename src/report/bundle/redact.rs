@@ -11,7 +11,7 @@ const WITHHELD_TOKEN: &str = "000000.0000000000000000";
 /// Their values are the user's own text, which may have a secret anywhere.
 const FREE_TEXT: [&str; 9] =
     ["content", "base64", "run", "manifest", "dropins", "command", "outboundcommand", "messageoftheday", "args"];
-const VARIABLES: [&str; 5] = ["environment", "env", "envvars", "header", "headers"];
+const VARIABLES: [&str; 5] = ["environment", "env", "header", "staticpodurlheader", "manifesturlheader"];
 /// They hold containerd's config as text.
 const TOML_TEXT: [&str; 2] = ["config", "configoverride"];
 /// The keys of a unit that bear on the plan.
