@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 
 use super::process;
 use crate::daemon::choice::is_toml;
+use crate::daemon::diagnose::doctor;
 use crate::daemon::preview::{self, Preview, Reached};
 use crate::facts::{self, Wanted};
 use crate::problem::{Code, OrProblem, Problem, Result};
@@ -79,6 +80,9 @@ async fn gather() -> Bundle {
     let saved = saved_configs(&mut bundle);
     let logs = join_all(logs::ALL.map(|(name, matches)| async move { (name, logs::read(matches).await) }));
     let ((), logs) = tokio::join!(add_config(&mut bundle, saved), logs);
+    if let Some(diagnosis) = bundle.had("doctor.json", in_time(async { Ok(doctor::examine().await) }).await) {
+        bundle.add_json("doctor.json", &diagnosis);
+    }
     let drop_ins = fs::read_dir(settings::DROP_INS).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in drop_ins.filter(|path| is_toml(path)).chain([settings::MAIN_FILE.into()]) {
         if let Ok(bytes) = fs::read(&path) {

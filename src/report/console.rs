@@ -65,9 +65,7 @@ pub async fn follow(mut statuses: watch::Receiver<Status>, mut settings: watch::
 
 /// `None` while there is no verdict.
 fn block(status: &Status) -> Option<Block> {
-    let stops_the_node = status.node.as_ref().and_then(|node| node.code);
-    let is_failure = |finding: &Finding| finding.is_error() || Some(finding.code) == stops_the_node;
-    let failures: Vec<_> = status.problems.iter().filter(|finding| is_failure(finding)).collect();
+    let failures: Vec<_> = status.failures().collect();
     if status.state == State::Working || failures.is_empty() && !status.state.is_good() {
         return None;
     }

@@ -76,15 +76,22 @@ impl Status {
     /// The sentence that `systemctl status` shows.
     pub fn line(&self) -> String {
         let running = self.phases.iter().find(|phase| phase.state == PhaseState::Running);
-        let error = self.problems.iter().find(|finding| finding.is_error());
-        let detail = match (error, running, &self.waiting_for) {
-            (Some(error), ..) if self.state != State::Working => format!(": {} [{}]", error.message, error.code),
+        let detail = match (self.failures().next(), running, &self.waiting_for) {
+            (Some(Finding { message, code, hint, .. }), ..) if self.state != State::Working => {
+                format!(": {message} [{code}] {hint}")
+            }
             (_, Some(phase), Some(what)) => format!(": {}, waiting for {what}", phase.name),
             (_, Some(phase), None) => format!(": {}", phase.name),
             (_, None, Some(what)) => format!(": waiting for {what}"),
             _ => String::new(),
         };
         format!("{}{detail}", self.state).replace(char::is_control, " ")
+    }
+
+    /// The errors, and the warning that says why the Node is not Ready.
+    pub fn failures(&self) -> impl Iterator<Item = &Finding> {
+        let stops_the_node = self.node.as_ref().and_then(|node| node.code);
+        self.problems.iter().filter(move |finding| finding.is_error() || Some(finding.code) == stops_the_node)
     }
 
     pub fn phase(&self, name: Phase) -> Option<&PhaseStatus> {

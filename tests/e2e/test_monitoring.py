@@ -40,9 +40,9 @@ def wait_for_sample(worker, name, value):
 def assert_told_everywhere(worker, code):
     problem = worker.wait_for_problem(code)
     sentence, hint = f"{problem['message']} [{code}]", problem["hint"]
-    wait_for("systemctl status", lambda: sentence in worker.node.unit("nodeupd", "StatusText"))
+    wait_for("systemctl status", lambda: f"{sentence} {hint}" in worker.node.unit("nodeupd", "StatusText"))
     wait_for("the console", lambda: f"nodeupd: {sentence}\nnodeupd:   {hint}\n" in worker.node.read("/dev/console"))
-    wait_for_sample(worker, f'nodeupd_problems{{code="{code}",severity="error"}}', 1)
+    wait_for_sample(worker, f'nodeupd_problems{{code="{code}",severity="{problem["severity"]}"}}', 1)
     message_id = hashlib.sha256(f"nodeupd problem {code}".encode()).hexdigest()[:32]
     entry = worker.journal(f"MESSAGE_ID={message_id}")[-1]
     assert (entry["MESSAGE"], entry["NODEUPD_PROBLEM"], entry["NODEUPD_HINT"]) == (sentence, code, hint)
@@ -64,7 +64,6 @@ def test_a_failure_is_the_same_everywhere_and_is_told_once(worker):
     worker.assets.recover()
     wait_until_joined(worker)
     wait_for("the console", lambda: console(worker)[3:] == ["nodeupd: the node's state is ready"])
-    open("/tmp/report-scratch/boot.svg","w").write(worker.node.run("nodeupd status -o svg")); print(worker.node.run("nodeupd status --waterfall")) ; import bundles; json.dump(bundles.take(worker), open('/tmp/report-scratch/b.json','w')) # SCRATCH
 
 
 def test_the_waterfall_follows_what_held_up_the_node_also_with_the_daemon_down(worker):

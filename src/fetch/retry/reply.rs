@@ -37,7 +37,7 @@ impl Reply {
         if !self.status.is_success() {
             let pointers = ["/error/message", "/error_description", "/message", "/Message"];
             parts.extend(self.error_code());
-            parts.extend(self.field("Message", &pointers).or_else(|| self.plain_text()).map(|it| shapes::clean(&it)));
+            parts.extend(self.field("Message", &pointers).or_else(|| self.plain_text()));
         }
         // Servers like to repeat the request in their errors.
         let mut text = parts.join(": ");
@@ -48,7 +48,7 @@ impl Reply {
         for (_, value) in self.url.query_pairs().filter(|(_, value)| value.len() >= 16) {
             text = text.replace(&*value, "…");
         }
-        text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_REASON).collect()
+        shapes::clean(&text).chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_REASON).collect()
     }
 
     /// An XML element's text, or the first of some JSON pointers that leads to a string.
