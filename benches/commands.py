@@ -26,7 +26,12 @@ done
 def inputs(worker: Worker) -> dict[str, tuple[str, str | bytes]]:
     """A valid file of each format, with its name."""
     ca = base64.b64encode(worker.cluster.authority.pem.encode()).decode()
-    eks = {"name": "lab", "apiServerEndpoint": "https://api.invalid", "certificateAuthority": ca, "cidr": "10.79.0.0/24"}
+    eks = {
+        "name": "lab",
+        "apiServerEndpoint": "https://api.invalid",
+        "certificateAuthority": ca,
+        "cidr": "10.79.0.0/24",
+    }
     aks = {
         "version": "v1",
         "kubernetes_ca_cert": ca,

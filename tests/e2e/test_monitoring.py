@@ -73,7 +73,6 @@ def test_the_waterfall_follows_what_held_up_the_node_also_with_the_daemon_down(w
     text, svg, chart = (worker.node.run(f"{draw} {form}") for form in ("text", "svg", "json"))
     worker.node.run("systemctl start nodeupd")
     assert worker.node.run(f"{draw} text") == text
-    print(text)
 
     chart = json.loads(chart)
     assert 0 < chart["kubeletStarted"] <= chart["registered"] <= chart["ready"] <= chart["seconds"]
@@ -137,7 +136,9 @@ def test_a_console_that_takes_nothing_holds_up_nothing(worker):
 
 
 def test_a_finding_from_outside_the_passes_is_told_too(worker):
-    worker.node.run("systemctl restart nodeupd; mv /etc/cni/net.d /etc/cni/away; systemctl restart containerd kubelet")
+    worker.node.run("systemctl stop nodeupd; mv /etc/cni/net.d /etc/cni/away; systemctl restart containerd kubelet")
+    wait_for("the Node not to be Ready", lambda: not worker.cluster.is_ready(worker.instance_id))
+    worker.node.run("systemctl start nodeupd")
     assert_told_everywhere(worker, "cni-missing")
 
 

@@ -48,8 +48,9 @@ content = "[Service]\\nType=oneshot\\nEnvironment=A=mark3runit\\nExecStart=/bin/
 name = "kubelet"
 drop_ins.talk = '''
 [Service]
-ExecStartPre=/bin/sh -c 'echo kubelet says mark3rdropin $HCLOUD_TOKEN $HTTPS_PROXY'
-ExecStartPre=/bin/cat /etc/example/licence /etc/example/key
+ExecStartPre=/bin/echo mark3rprelude
+ExecStartPre=systemd-cat -t kubelet sh -c 'echo kubelet says mark3rdropin $HCLOUD_TOKEN $HTTPS_PROXY'
+ExecStartPre=systemd-cat -t kubelet cat /etc/example/licence /etc/example/key
 EnvironmentFile=/etc/environment
 '''
 """
@@ -63,7 +64,7 @@ options = ["user=me", "password=mark3rmount"]
 [[file]]
 path = "/etc/example/download"
 url = "https://me:mark3rdownload@files.invalid/a?X-Amz-Signature=mark3rsigned"
-sha256 = "{'0' * 64}"
+sha256 = "{"0" * 64}"
 
 [containerd.mirrors]
 "registry.invalid" = ["https://me:mark3rpull@mirror.invalid"]

@@ -11,11 +11,11 @@ use crate::problem::{Code, OrProblem, Problem, Result};
 const LIMIT: Duration = Duration::from_secs(30);
 const LARGEST: u64 = 16 << 20;
 
-/// Each with its matches for `journalctl`.
+/// Each with its matches for `journalctl`. A unit's whole log would have the output of what users add to it.
 pub const ALL: [(&str, &[&str]); 5] = [
     ("logs/nodeupd.log", &["SYSLOG_IDENTIFIER=nodeupd", "+", "UNIT=nodeupd.service"]),
-    ("logs/kubelet.log", &["--unit=kubelet.service"]),
-    ("logs/containerd.log", &["--unit=containerd.service"]),
+    ("logs/kubelet.log", &["SYSLOG_IDENTIFIER=kubelet", "+", "_COMM=kubelet", "+", "UNIT=kubelet.service"]),
+    ("logs/containerd.log", &["SYSLOG_IDENTIFIER=containerd", "+", "_COMM=containerd", "+", "UNIT=containerd.service"]),
     ("logs/systemd.log", &["--boot", "--priority=notice", "_PID=1"]),
     ("logs/kernel.log", &["--dmesg", "--priority=warning"]),
 ];
