@@ -46,7 +46,9 @@ pub fn write_svg(out: &mut impl Write, chart: &Chart) -> io::Result<()> {
     axis(out, chart, &x, bottom)?;
     for (position, row) in chart.rows.iter().enumerate() {
         let mut earlier = chart.rows.iter().take(position).enumerate();
-        if let Some((from, cause)) = earlier.rfind(|(_, it)| row.critical && Some(&it.name) == row.after.as_ref()) {
+        if let Some((from, cause)) =
+            earlier.rfind(|(_, it)| row.critical && it.critical && Some(&it.name) == row.after.as_ref())
+        {
             let (left, top, down) = (x(cause.end), top_of(from) + ROW / 2.0, top_of(position) + ROW / 2.0);
             writeln!(
                 out,
