@@ -8,6 +8,7 @@ use std::{fmt, io};
 
 pub use codes::Code;
 pub use link::Link;
+use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
@@ -50,7 +51,21 @@ fn caused_by(error: &anyhow::Error, code: Code, place: &dyn fmt::Display) -> Pro
     let is_disk_full = error.chain().any(|cause| {
         let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
         matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+            || matches!(cause.downcast_ref(), Some(Errno::ENOSPC | Errno::EDQUOT))
             || cause.downcast_ref::<Problem>().is_some_and(|problem| problem.is_disk_full)
     });
     Problem { is_disk_full, ..Problem::new(code, format!("{place}: {error:#}")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_known_by_its_cause_and_not_by_words() {
+        let full = std::fs::write("/dev/full", "x").or_problem(Code::FileFailed, "a file");
+        assert!(full.or_problem(Code::ImageFailed, "an image").unwrap_err().at("a place").is_disk_full);
+        let absent = std::fs::read("/absent").or_problem(Code::FileFailed, Errno::ENOSPC.desc());
+        assert!(!absent.unwrap_err().is_disk_full);
+    }
 }

@@ -63,7 +63,7 @@ def take_back(worker, config):
 
 
 def set_note(worker, text):
-    worker.config["FileAssets"] = [{"name": "note", "path": NOTE, "content": text, "mode": "0644"}]
+    worker.config["FileAssets"] = [{"name": "note", "path": NOTE, "content": text}]
 
 
 def set_kubelet(worker, program):
@@ -248,9 +248,12 @@ def test_report_only_arrives_as_a_file_asset_and_changes_wait_for_the_operator(w
     worker.reload()
 
     set_note(worker, "two")
+    worker.config["SysctlParameters"] = ["net.ipv4.tcp_keepalive_time=345"]
     worker.publish()
     worker.wait_for_problem("change-pending")
-    assert re.search(r"\x1b\[[\d;]*31m-one.*\x1b\[[\d;]*32m\+two", on_terminal(worker, "nodeupd plan"), re.DOTALL)
+    screen = on_terminal(worker, "nodeupd plan")
+    assert NOTE in screen
+    assert re.search(r"\x1b\[32m *\+net.ipv4.tcp_keepalive_time ?= ?345", screen), screen
     assert worker.node.read(NOTE) == "one"
     worker.shell("nodeupd apply")
     assert (worker.node.read(NOTE), worker.node.exists(settings["path"])) == ("two", False)

@@ -82,6 +82,7 @@ def test_renewed_certificates_reach_kubelet_and_a_static_pod(worker):
 
 def test_while_paused_a_certificate_is_renewed_and_nothing_else_is_touched(worker):
     before, units, edited = starts(worker), runs(worker), "/etc/sysconfig/kubelet"
+    worker.controller.is_ready = lambda _: False
     last_change = worker.status()["lastChange"]
     worker.node.run(f"nodeupd pause; echo '# by hand' >>{edited}; systemctl stop logrotate.timer")
     worker.age_certificate("kube-proxy", timedelta(hours=5))
