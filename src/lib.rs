@@ -17,6 +17,7 @@ pub mod facts;
 pub mod fetch;
 pub mod fleet;
 pub mod host;
+pub mod input;
 pub mod node;
 pub mod pki;
 pub mod plan;

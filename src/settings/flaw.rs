@@ -1,38 +1,54 @@
 //! What is wrong with a setting, said without its value, which may be a secret.
 
 use std::fmt;
+use std::rc::Rc;
 
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::kubelet_keys;
+use crate::input::tree::Tree;
 use crate::problem::{Code, Problem};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug)]
 enum Step {
     Key(String),
     Index(usize),
 }
 
-/// Displays as `file[0].path`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place(Vec<Step>);
+/// Displays as `file[0].path`. It shares the steps above it, since each value of a file gets one.
+#[derive(Clone, Debug, Default)]
+pub struct Place(Option<Rc<(Place, Step)>>);
 
 impl Place {
     pub fn key(&self, key: &str) -> Self {
-        Self([self.0.as_slice(), &[Step::Key(key.to_owned())]].concat())
+        Self(Some(Rc::new((self.clone(), Step::Key(key.to_owned())))))
     }
 
     pub fn index(&self, index: usize) -> Self {
-        Self([self.0.as_slice(), &[Step::Index(index)]].concat())
+        Self(Some(Rc::new((self.clone(), Step::Index(index)))))
     }
 
-    pub fn parent(&self) -> Option<Self> {
-        self.0.split_last().map(|(_, above)| Self(above.to_vec()))
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        let upwards = std::iter::successors(self.0.as_deref(), |(above, _)| above.0.as_deref());
+        upwards.map(|(_, step)| step).collect::<Vec<_>>().into_iter().rev()
     }
 
     pub fn keys(&self) -> Vec<&str> {
-        self.0.iter().filter_map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None }).collect()
+        self.steps().filter_map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None }).collect()
+    }
+
+    /// Its line, or that of the nearest place above it that the file has.
+    pub fn line_in(&self, file: &Tree) -> u64 {
+        let entries = self.steps().scan(file, |tree, step| {
+            let entry = match step {
+                Step::Key(key) => tree.get(key),
+                Step::Index(index) => tree.entries().get(*index),
+            }?;
+            *tree = &entry.value;
+            Some(entry.line)
+        });
+        entries.last().unwrap_or(1)
     }
 
     pub fn flaw(&self, cause: impl Into<String>) -> Flaw {
@@ -42,7 +58,7 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, step) in self.0.iter().enumerate() {
+        for (position, step) in self.steps().enumerate() {
             let dot = if position == 0 { "" } else { "." };
             match step {
                 Step::Index(index) => write!(f, "[{index}]")?,
@@ -129,7 +145,7 @@ fn collect_keys<'a>(schema: &'a Value, above: &[&'a str], found: &mut Vec<(Vec<&
 /// The known word that this one is a slip for, if any.
 pub fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let word = squashed(word);
-    let distances = known.map(|other| (strsim::osa_distance(&word, &squashed(other)), other));
+    let distances = known.filter(|other| word.len() <= other.len() + 3).map(|other| (strsim::osa_distance(&word, &squashed(other)), other));
     distances.min().filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).map(|(_, other)| other)
 }
 

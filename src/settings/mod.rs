@@ -20,13 +20,15 @@ use std::{fs, io};
 
 pub use daemon::{Aws, Daemon, Drift, Eks, Gce, Kops};
 pub use document::{Document, schema};
-pub use flaw::closest;
+pub use flaw::{closest, squashed};
 pub use fleet::Fleet;
+pub use read::outline;
 pub use report::Report;
 use serde::Serialize;
 use tree::Tree;
 
 use crate::cloud::Provider;
+use crate::input;
 use crate::plan::{Content, File, Plan, Spec};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::Secret;
@@ -86,33 +88,50 @@ impl Settings {
     }
 
     fn read(planned: &BTreeMap<&Path, &[u8]>, extra: Option<&Path>) -> Result<Self> {
+        let settings = Self::read_others(planned, extra)?;
+        let Some(path) = extra else { return Ok(settings) };
+        let bytes = input::read_unattended(path).or_problem(Code::ConfigMissing, path.display())?;
+        let file = read_file(&path.display().to_string(), &bytes)?;
+        Ok(Self { extra: Some(path.into()), ..settings.with_files(path.display(), vec![file])? })
+    }
+
+    /// The machine's settings, without those of this file.
+    pub fn load_without(path: &Path) -> Result<Self> {
+        Self::read_others(&BTreeMap::new(), Some(path))
+    }
+
+    fn read_others(planned: &BTreeMap<&Path, &[u8]>, extra: Option<&Path>) -> Result<Self> {
         let mut paths = drop_ins()?;
         paths.extend(planned.keys().filter(|path| is_drop_in(path)).map(PathBuf::from));
         // Lists add up, so a file must not count twice.
         let resolved = extra.and_then(|extra| extra.canonicalize().ok());
         let is_extra = |path: &Path| resolved.is_some() && path.canonicalize().ok() == resolved;
-        let mut settings = Self::default();
+        let mut files = Vec::new();
         for path in [MAIN_FILE.into()].into_iter().chain(paths).filter(|path| !is_extra(path)) {
-            let text = match planned.get(path.as_path()) {
-                Some(bytes) => io::read_to_string(*bytes),
-                None => fs::read_to_string(&path),
-            };
-            if !text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-                settings = settings.with(path.display(), &text.or_problem(Code::SettingsInvalid, path.display())?)?;
+            let bytes = planned.get(path.as_path()).map_or_else(|| input::read_unattended(&path), |it| Ok(it.to_vec()));
+            if !bytes.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                let origin = path.display().to_string();
+                files.push(read_file(&origin, &bytes.or_problem(Code::SettingsInvalid, &origin)?)?);
             }
         }
-        let Some(path) = extra else { return Ok(settings) };
-        let text = fs::read_to_string(path).or_problem(Code::ConfigMissing, path.display())?;
-        Ok(Self { extra: Some(path.into()), ..settings.with(path.display(), &text)? })
+        if files.is_empty() { Ok(Self::default()) } else { Self::default().with_files(FOLDER, files) }
     }
 
     /// These settings with one more file, which is checked by itself so that an error has its line.
     pub fn with(self, origin: impl Display, text: &str) -> Result<Self> {
-        let origin = origin.to_string();
-        let (added, new_warnings) = read::file(&origin, text)?;
-        let (mut tree, mut warnings) = (self.tree.expose().clone(), self.warnings);
-        tree::add_file(&mut tree, added);
-        warnings.extend(new_warnings);
+        let file = read::file(&origin.to_string(), text)?;
+        self.with_files(origin, vec![file])
+    }
+
+    /// The same for the values of an [`outline`].
+    pub fn with_values(self, origin: &str, values: serde_json::Value) -> Result<Self> {
+        self.with_files(origin, vec![read::settings(values, &|flaw| flaw.problem().at(origin))?])
+    }
+
+    fn with_files(self, origin: impl Display, files: Vec<(Tree, Vec<Problem>)>) -> Result<Self> {
+        let (trees, warnings): (Vec<_>, Vec<_>) =
+            [(self.tree.expose().clone(), self.warnings)].into_iter().chain(files).unzip();
+        let (tree, warnings) = (tree::of_files(trees), warnings.concat());
         let Document { daemon, kops, eks, aws, gce, fleet, report, node, .. } =
             Document::with_samples(&tree).map_err(|flaw| flaw.problem().at(origin))?;
         let cloud = node.cloud.map(|cloud| cloud.0).or(aws.lifecycle_hook.as_ref().map(|_| Provider::Aws));
@@ -156,6 +175,11 @@ impl Settings {
 /// One file's settings, without the machine's.
 pub fn parse(text: &str, path: &Path) -> Result<Settings> {
     Settings::default().with(path.display(), text)
+}
+
+fn read_file(origin: &str, bytes: &[u8]) -> Result<(Tree, Vec<Problem>)> {
+    let text = input::decode(bytes).map_err(|problem| Problem { code: Code::SettingsInvalid, ..problem }.at(origin))?;
+    read::file(origin, &text)
 }
 
 fn drop_ins() -> Result<BTreeSet<PathBuf>> {

@@ -1,6 +1,6 @@
 //! Reads one file, and remembers where each key is so that an error can name its line.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::{Number, Value};
 use toml::de::{DeTable, DeValue};
@@ -8,6 +8,8 @@ use toml::de::{DeTable, DeValue};
 use super::flaw::{self, Flaw, Place};
 use super::tree::{NAMED_LISTS, Tree};
 use super::{Document, kubelet_keys};
+use crate::input::tree::{Entry, Tree as Outline};
+use crate::input;
 use crate::problem::{Code, Problem, Result};
 
 /// Tables in which `a.b = 1` means the key `a.b`, although TOML reads it as a table.
@@ -15,19 +17,25 @@ const DOTTED: [&[&str]; 4] = [&["sysctl"], &["node", "labels"], &["containerd", 
 
 /// The file's settings, and its warnings.
 pub fn file(origin: &str, text: &str) -> Result<(Tree, Vec<Problem>)> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let at = |offset: usize| format!("{origin}:{}", text.bytes().take(offset).filter(|b| *b == b'\n').count() + 1);
-    // The error's own text quotes the whole line, which may hold a secret.
-    let table = DeTable::parse(text).map_err(|error| {
-        Problem::new(Code::SettingsInvalid, error.message()).at(at(error.span().map_or(0, |span| span.start)))
-    })?;
-    let mut reader = Reader::default();
-    let tree = reader.table(table.get_ref(), &Place::default()).and_then(checked);
-    let placed = |flaw: Flaw| flaw.problem().at(at(reader.offset(&flaw.place)));
-    let tree = tree.map_err(placed)?;
+    let outline = outline(origin, text)?;
+    settings(outline.to_value(), &|flaw| flaw.problem().at(format_args!("{origin}:{}", flaw.place.line_in(&outline))))
+}
+
+/// The same for a file that has been parsed.
+pub fn settings(file: Value, placed: &dyn Fn(Flaw) -> Problem) -> Result<(Tree, Vec<Problem>)> {
+    let tree = checked(if let Value::Object(tree) = file { tree } else { Tree::new() }).map_err(placed)?;
     let warnings = unknown_to_kubelet(&tree).map(|flaw| Problem { code: Code::ConfigUnknownKey, ..placed(flaw) });
-    let warnings = warnings.collect();
+    let warnings = warnings.take(input::limits::PROBLEMS).collect();
     Ok((tree, warnings))
+}
+
+/// The file's values and their lines, of which only the syntax has been checked.
+pub fn outline(origin: &str, text: &str) -> Result<Outline> {
+    let text = input::tidy(text);
+    let invalid = |line, cause| Problem::new(Code::SettingsInvalid, cause).at(format_args!("{origin}:{line}"));
+    let table = input::toml::parse(&text).map_err(|error| invalid(error.line, error.cause))?;
+    let reader = Reader { line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() };
+    reader.table(&table, &Place::default()).map_err(|(line, flaw)| invalid(line, flaw.problem().message))
 }
 
 fn checked(tree: Tree) -> Result<Tree, Flaw> {
@@ -56,42 +64,45 @@ fn unknown_to_kubelet(tree: &Tree) -> impl Iterator<Item = Flaw> {
     })
 }
 
-#[derive(Default)]
+/// A flaw comes with its line.
+type Read<T> = Result<T, (u64, Flaw)>;
+
 struct Reader {
-    offsets: BTreeMap<Place, usize>,
+    line_ends: Vec<usize>,
 }
 
 impl Reader {
-    fn offset(&self, place: &Place) -> usize {
-        let mut places = std::iter::successors(Some(place.clone()), Place::parent);
-        places.find_map(|place| self.offsets.get(&place).copied()).unwrap_or_default()
+    fn line(&self, offset: usize) -> u64 {
+        self.line_ends.partition_point(|end| *end < offset) as u64 + 1
     }
 
-    fn table(&mut self, table: &DeTable, place: &Place) -> Result<Tree, Flaw> {
-        let mut tree = Tree::new();
-        self.entries(table, place, "", &mut tree)?;
-        Ok(tree)
+    fn table(&self, table: &DeTable, place: &Place) -> Read<Outline> {
+        let mut entries = Vec::new();
+        self.entries(table, place, "", &mut entries)?;
+        let mut seen = BTreeSet::new();
+        if let Some(entry) = entries.iter().find(|entry| !seen.insert(&entry.key)) {
+            return Err((entry.line, place.key(&entry.key).flaw("is given twice")));
+        }
+        Ok(Outline::Map(entries))
     }
 
-    fn entries(&mut self, table: &DeTable, place: &Place, prefix: &str, tree: &mut Tree) -> Result<(), Flaw> {
+    fn entries(&self, table: &DeTable, place: &Place, prefix: &str, entries: &mut Vec<Entry>) -> Read<()> {
         for (spanned, value) in table {
-            let key = format!("{prefix}{}", spanned.get_ref());
-            let inner = place.key(&key);
-            self.offsets.insert(inner.clone(), spanned.span().start);
+            let (key, line) = (format!("{prefix}{}", spanned.get_ref()), self.line(spanned.span().start));
+            input::limits::check_key(&key).map_err(|cause| (line, place.flaw(cause)))?;
             match value.get_ref() {
                 DeValue::Table(rest) if DOTTED.contains(&place.keys().as_slice()) => {
-                    self.entries(rest, place, &format!("{key}."), tree)?;
+                    self.entries(rest, place, &format!("{key}."), entries)?;
                 }
-                _ if tree.contains_key(&key) => return Err(inner.flaw("is given twice")),
-                value => drop(tree.insert(key, self.value(value, &inner)?)),
+                value => entries.push(Entry { value: self.value(value, &place.key(&key), line)?, key, line }),
             }
         }
         Ok(())
     }
 
-    fn value(&mut self, value: &DeValue, place: &Place) -> Result<Value, Flaw> {
-        let number = |number: Option<Number>| number.map(Value::from).ok_or_else(|| place.flaw("is out of range"));
-        Ok(match value {
+    fn value(&self, value: &DeValue, place: &Place, line: u64) -> Read<Outline> {
+        let number = |number: Option<Number>| number.map(Value::from).ok_or_else(|| (line, place.flaw("is out of range")));
+        Ok(Outline::Scalar(match value {
             DeValue::String(text) => text.as_ref().into(),
             DeValue::Boolean(value) => (*value).into(),
             DeValue::Datetime(time) => time.to_string().into(),
@@ -99,14 +110,14 @@ impl Reader {
                 number(i64::from_str_radix(digits.as_str(), digits.radix()).ok().map(Into::into))?
             }
             DeValue::Float(digits) => number(digits.as_str().parse().ok().and_then(Number::from_f64))?,
-            DeValue::Table(table) => self.table(table, place)?.into(),
+            DeValue::Table(table) => return self.table(table, place),
             DeValue::Array(items) => {
                 let items = items.iter().enumerate().map(|(index, item)| {
-                    self.offsets.insert(place.index(index), item.span().start);
-                    self.value(item.get_ref(), &place.index(index))
+                    let line = self.line(item.span().start);
+                    Ok((line, self.value(item.get_ref(), &place.index(index), line)?))
                 });
-                items.collect::<Result<_, _>>()?
+                return items.collect::<Read<Vec<_>>>().map(Outline::list);
             }
-        })
+        }))
     }
 }

@@ -1,5 +1,8 @@
 //! Settings as plain data, and how one file is laid over another.
 
+use std::collections::BTreeMap;
+use std::mem;
+
 use serde_json::{Map, Value};
 
 use crate::plan::{Id, Kind, UnitName};
@@ -29,26 +32,40 @@ pub fn merge(base: &mut Tree, over: Tree) {
     }
 }
 
-pub(super) fn add_file(base: &mut Tree, mut over: Tree) {
+/// Lays each file over those before it.
+pub(super) fn of_files(mut files: Vec<Tree>) -> Tree {
+    let mut merged = Tree::new();
     for (list, key) in NAMED_LISTS {
-        let (Some(Value::Array(earlier)), Some(Value::Array(later))) = (base.get(list), over.get_mut(list)) else {
-            continue;
-        };
-        let mut all = earlier.clone();
-        for entry in later.drain(..) {
-            // It takes the earlier one's turn, since the order of hooks matters.
-            match all.iter_mut().find(|other| name_of(list, key, other) == name_of(list, key, &entry)) {
-                Some(other) => *other = entry,
-                None => all.push(entry),
-            }
+        let lists: Vec<_> = files.iter_mut().filter_map(|file| file.remove(list)).collect();
+        if !lists.is_empty() {
+            merged.insert(list.to_owned(), by_name(list, key, lists).into());
         }
-        *later = all;
+    }
+    files.into_iter().for_each(|file| add_file(&mut merged, file));
+    merged
+}
+
+/// An entry takes the turn of an earlier one with its name, since the order of hooks matters.
+fn by_name(list: &str, key: &str, mut lists: Vec<Value>) -> Vec<Value> {
+    let (mut all, mut turns) = (Vec::new(), BTreeMap::new());
+    for entry in lists.iter_mut().filter_map(Value::as_array_mut).flat_map(mem::take) {
+        let turn = *turns.entry(name_of(list, key, &entry)).or_insert(all.len());
+        match all.get_mut(turn) {
+            Some(earlier) => *earlier = entry,
+            None => all.push(entry),
+        }
+    }
+    all
+}
+
+fn add_file(base: &mut Tree, mut over: Tree) {
+    fn list_in<'a>(tree: &'a mut Tree, table: &str, key: &str) -> Option<&'a mut Vec<Value>> {
+        tree.get_mut(table)?.get_mut(key)?.as_array_mut()
     }
     for (table, key) in ADDED {
-        let earlier = base.get(table).and_then(|table| table.get(key)?.as_array());
-        if let Some((earlier, later)) = earlier.zip(over.get_mut(table).and_then(|it| it.get_mut(key)?.as_array_mut()))
-        {
-            later.splice(..0, earlier.iter().cloned());
+        if let Some((earlier, later)) = list_in(base, table, key).zip(list_in(&mut over, table, key)) {
+            earlier.append(later);
+            mem::swap(earlier, later);
         }
     }
     // An asset's version and mirrors go with its URL, and the two ways to give a CA exclude each other.

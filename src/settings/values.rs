@@ -7,7 +7,6 @@ use std::ops::Deref;
 use std::path::{Component, Path};
 use std::str::FromStr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -17,7 +16,7 @@ use url::Url;
 use crate::digest::Digest;
 use crate::facts::Arch;
 use crate::node::version::Version;
-use crate::pki;
+use crate::{input, pki};
 use crate::plan::UnitName;
 
 /// Text in the file, and a `T` here.
@@ -121,7 +120,7 @@ fn server(text: &str) -> Option<Url> {
 }
 
 fn decode(text: &str) -> Option<Vec<u8>> {
-    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+    input::base64(text.as_bytes())
 }
 
 /// Only the certificates are kept, so that a key pasted with them goes nowhere.

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use super::kops::boot::{self, Boot};
 use super::kops::load::{Loaded, Loader};
 use super::kops::snapshot::Document;
+use super::kops::user_data;
 use super::{Base, Clients, aks, eks};
 use crate::cloud::Provider;
 use crate::fetch::store::Location;
+use crate::input;
 use crate::problem::{Code, Problem, Result};
 use crate::settings::Settings;
 
@@ -44,7 +46,11 @@ impl Entry {
         let bytes = clients.stores.read(location).await?;
         let bytes = bytes.ok_or_else(|| Problem::new(Code::ConfigMissing, "does not exist").at(location))?;
         let origin = location.to_string();
-        Ok(match Format::of(&bytes) {
+        let plain = input::unwrap(&bytes).map_err(|problem| problem.at(&origin))?;
+        if let Some(found) = user_data::boot_config(&plain).map_err(|problem| problem.at(&origin))? {
+            return Ok(Self::Kops(Box::new(Boot::parse(Document::new(origin, found.bytes)?)?)));
+        }
+        Ok(match Format::of(&plain) {
             Format::Eks => Self::Eks(eks::Input::given(&origin, &bytes)?),
             Format::Aks => Self::Aks(aks::Input::given(&origin, &bytes)?),
             Format::Kops => Self::Kops(Box::new(Boot::parse(Document::new(origin, bytes)?)?)),

@@ -8,10 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::options::DuplicateKeyPolicy;
+use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
+use crate::input::limits;
+use crate::input::yaml::{self, LeadingZero};
 use crate::problem::{Code, Problem, Result};
-use crate::source::kops::schema::{from_tree, syntax_problem};
+use crate::source::kops::schema::from_tree;
 
 pub fn invalid(place: impl fmt::Display, cause: impl fmt::Display) -> Problem {
     Problem::new(Code::InputInvalid, format!("{place}: {cause}"))
@@ -31,12 +33,11 @@ pub fn documents(text: &str) -> Result<Vec<Value>> {
 }
 
 pub fn documents_with(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
-    let options = serde_saphyr::options! {
-        duplicate_keys: duplicate_keys,
-        legacy_octal_numbers: true,
-        with_snippet: false,
-    };
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(syntax_problem)?;
+    let mut options = yaml::options(LeadingZero::Octal);
+    options.duplicate_keys = duplicate_keys;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::default();
+    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(yaml::problem)?;
+    documents.iter().try_for_each(limits::check_shape).map_err(|cause| Problem::new(Code::InputInvalid, cause))?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 
@@ -87,7 +88,7 @@ fn below(path: &str, key: &str) -> String {
 
 /// Standard base64, which may be broken into lines.
 pub fn from_base64(text: &str, place: &str) -> Result<Vec<u8>> {
-    BASE64_STANDARD.decode(text.trim().replace(['\r', '\n'], "")).map_err(|_| invalid(place, "not valid base64"))
+    BASE64_STANDARD.decode(text.replace(char::is_whitespace, "")).map_err(|_| invalid(place, "not valid base64"))
 }
 
 /// A string that YAML took for a string. Taking others would turn `1.10` into `1.1` and `on` into `true`.

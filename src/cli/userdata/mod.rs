@@ -4,12 +4,13 @@ mod aks;
 mod eks;
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
 use tempfile::NamedTempFile;
 
+use crate::input;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::report::status::Finding;
 use crate::userdata::input::require;
@@ -47,8 +48,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let text = if path == STREAM { io::read_to_string(io::stdin()) } else { fs::read_to_string(path) };
-    Ok(text.or_problem(Code::InputInvalid, path.display())?.trim_start_matches('\u{feff}').to_owned())
+    input::read_text(path, Code::InputInvalid)
 }
 
 fn parse_file<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {

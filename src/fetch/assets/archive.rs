@@ -11,29 +11,23 @@ use tar::EntryType;
 use super::download::{LARGEST, too_large};
 use super::entry::{self, Index, Item};
 use super::{OnDisk, unpack};
+use crate::input::limits::{ARCHIVE_HEADER, ARCHIVE_MEMBERS, ARCHIVE_NAME, ARCHIVE_NAMES};
 use crate::plan::Packing;
 use crate::problem::{Code, OrProblem, Problem, Result};
 
-/// The index is held in memory. Most assets have tens of members, and a root file system thousands.
-const MOST_MEMBERS: usize = 30_000;
-const MOST_NAME_BYTES: usize = 2 << 20;
-const LONGEST_NAME: usize = 4095;
-/// The tar crate reads long names and pax records into memory, however large they claim to be.
-const MOST_HEADER_BYTES: u64 = 256 << 10;
-
 pub fn unpack(stream: impl Read, folder: &Path, packing: Packing) -> Result<Index> {
-    let allowance = Cell::new(MOST_HEADER_BYTES);
+    let allowance = Cell::new(ARCHIVE_HEADER);
     let mut archive = tar::Archive::new(Rationed { stream, allowance: &allowance });
     let mut tree =
         Tree { folder, is_root: packing == Packing::RootTar, index: Index::default(), bytes: 0, name_bytes: 0 };
     for (number, member) in archive.entries().map_err(unreadable)?.enumerate() {
-        if number >= MOST_MEMBERS {
-            return Err(invalid(format!("has more than {MOST_MEMBERS} members")));
+        if number >= ARCHIVE_MEMBERS {
+            return Err(invalid(format!("has more than {ARCHIVE_MEMBERS} members, which is the limit")));
         }
         let mut member = member.map_err(unreadable)?;
         allowance.set(u64::MAX);
         tree.add(number, &mut member)?;
-        allowance.set(MOST_HEADER_BYTES);
+        allowance.set(ARCHIVE_HEADER);
     }
     tree.finish()
 }
@@ -57,7 +51,8 @@ impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let amount = self.stream.read(buffer)?;
         let left = self.allowance.get().checked_sub(amount as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a member's header is too long"))?);
+        let too_long = || format!("a member's header is too long: the limit is {} KiB", ARCHIVE_HEADER >> 10);
+        self.allowance.set(left.ok_or_else(|| io::Error::other(too_long()))?);
         Ok(amount)
     }
 }
@@ -124,8 +119,8 @@ impl Tree<'_> {
 
     fn text(&mut self, name: &[u8]) -> Result<String> {
         self.name_bytes += name.len();
-        if name.len() > LONGEST_NAME || self.name_bytes > MOST_NAME_BYTES {
-            return Err(invalid("has names that are too long"));
+        if name.len() > ARCHIVE_NAME || self.name_bytes > ARCHIVE_NAMES {
+            return Err(invalid(format!("has names that are too long: the limit is {ARCHIVE_NAME} bytes for one, and {} MiB for all", ARCHIVE_NAMES >> 20)));
         }
         let name = str::from_utf8(name).or_problem(Code::ArchiveInvalid, "a member's name")?;
         if name.contains(char::is_control) {

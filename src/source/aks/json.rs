@@ -6,15 +6,20 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+use crate::input::limits;
 use crate::problem::{Code, Problem, Result};
 
 pub fn object(text: &str) -> Result<Map<String, Value>> {
     let text = text.trim_start_matches('\u{feff}');
-    match serde_json::from_str::<Distinct>(text).and_then(|Distinct| serde_json::from_str(text)) {
-        Ok(Value::Object(fields)) => Ok(fields),
-        Ok(_) => Err(Problem::new(Code::ConfigInvalid, "must be a JSON object")),
-        Err(error) => Err(Problem::new(Code::ConfigInvalid, format!("invalid JSON: {error}"))),
-    }
+    let invalid = |cause: String| Problem::new(Code::ConfigInvalid, cause);
+    limits::check_marks(text).map_err(invalid)?;
+    let value = serde_json::from_str::<Distinct>(text).and_then(|Distinct| serde_json::from_str(text));
+    let value = value.map_err(|error| match error.to_string() {
+        cause if cause.starts_with("recursion limit") => invalid(format!("line {}: {}", error.line(), limits::too_deep())),
+        cause => invalid(format!("invalid JSON: {cause}")),
+    })?;
+    limits::check_shape(&value).map_err(invalid)?;
+    if let Value::Object(fields) = value { Ok(fields) } else { Err(invalid("must be a JSON object".to_owned())) }
 }
 
 struct Distinct;

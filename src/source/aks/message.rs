@@ -3,17 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use base64::Engine as _;
-use base64::alphabet::STANDARD;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde_json::{Map, Value};
 
+use crate::input;
 use crate::problem::{Code, Problem, Result};
-
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
 
 /// No error quotes a value, since any may be a secret in the wrong place.
 pub struct Message<'a> {
@@ -91,7 +84,7 @@ impl<'a> Message<'a> {
     }
 
     pub fn base64(&mut self, name: &str) -> Result<Option<String>> {
-        let decode = |text: String| String::from_utf8(BASE64.decode(text.replace(char::is_whitespace, "")).ok()?).ok();
+        let decode = |text: String| String::from_utf8(input::base64(text.as_bytes())?).ok();
         let text = self.text(name)?;
         text.map(|text| decode(text).ok_or_else(|| self.invalid(name, "must be text in base64"))).transpose()
     }

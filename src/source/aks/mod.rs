@@ -22,6 +22,7 @@ use self::config::Config;
 use super::Clients;
 use crate::cloud::Provider;
 use crate::facts::Facts;
+use crate::input;
 use crate::node::programs::Programs;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::Secret;
@@ -43,11 +44,13 @@ const MARKS: [&str; 8] = [
 
 /// Whether this is meant as an AKS node config, valid or not.
 pub fn recognises(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(bytes);
+    let plain = input::unwrap(bytes).unwrap_or_default();
+    let text = String::from_utf8_lossy(&plain);
+    let text = input::tidy(&text);
     match json::object(&text) {
         Ok(fields) => fields.keys().any(|key| key == "version" || MARKS.contains(&key.as_str())),
         Err(_) => {
-            let is_json = text.trim_start_matches('\u{feff}').trim_start().starts_with('{');
+            let is_json = text.trim_start().starts_with('{');
             is_json && MARKS.iter().any(|mark| text.contains(&format!("\"{mark}\"")))
         }
     }
@@ -63,7 +66,7 @@ pub fn check(origin: &str, bytes: &[u8]) -> Result<Vec<Problem>> {
 
 /// The config that custom data has put in place, if any.
 pub async fn discover(_: &Clients, _: &Settings) -> Result<Option<Input>> {
-    match tokio::fs::read(CONFIG).await {
+    match input::read_unattended(CONFIG.as_ref()) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         // A shell makes the file before it writes to it.
         Ok(bytes) if bytes.is_empty() => Ok(None),
@@ -84,8 +87,8 @@ pub struct Input {
 impl Input {
     pub fn given(origin: &str, bytes: &[u8]) -> Result<Self> {
         provision::begin();
-        let text = str::from_utf8(bytes).or_problem(Code::ConfigInvalid, origin)?;
-        Ok(Self { origin: origin.to_owned(), text: Secret::new(text.to_owned()) })
+        let text = input::decode(bytes).map_err(|problem| problem.at(origin))?;
+        Ok(Self { origin: origin.to_owned(), text: Secret::new(text.into_owned()) })
     }
 
     pub fn origin(&self) -> String {

@@ -7,14 +7,10 @@ use cel::parser::Parser;
 use cel::{Context, IdedExpr, Value};
 
 use crate::facts::AddressLimits;
+use crate::input::limits::{CEL_DEPTH, CEL_LENGTH, CEL_LENGTH_WITH_LOOPS, CEL_LOOPS};
 
 const VARIABLES: [&str; 3] = ["default_enis", "ips_per_eni", "max_pods"];
 
-// The library cannot be interrupted, so the work is bounded beforehand. Only loops make it grow faster than the text.
-const LONGEST: usize = 1024;
-const LONGEST_WITH_LOOPS: usize = 256;
-const MOST_LOOPS: usize = 2;
-const DEEPEST: u16 = 32;
 /// The parser and the interpreter both recurse. Pages that are never touched cost nothing.
 const STACK: usize = 64 << 20;
 
@@ -57,14 +53,17 @@ fn apart<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, 
 }
 
 fn compile(expression: &str) -> Result<IdedExpr, String> {
-    if expression.len() > LONGEST {
-        return Err(format!("it is longer than {LONGEST} bytes"));
+    if expression.len() > CEL_LENGTH {
+        return Err(format!("it is longer than the limit of {CEL_LENGTH} bytes"));
     }
-    let parser = Parser::new().max_recursion_depth(DEEPEST).error_recovery_limit(1);
-    let tree = parser.parse(expression).map_err(|error| first_line(&error))?;
+    let parser = Parser::new().max_recursion_depth(CEL_DEPTH).error_recovery_limit(1);
+    let tree = parser.parse(expression).map_err(|error| match error.to_string().to_lowercase().contains("recursion") {
+        true => format!("nested deeper than the limit of {CEL_DEPTH} levels"),
+        false => first_line(&error),
+    })?;
     let loops = count_loops(&tree, &VARIABLES)?;
-    if loops > MOST_LOOPS || (loops > 0 && expression.len() > LONGEST_WITH_LOOPS) {
-        return Err(format!("it may have {MOST_LOOPS} macros such as map, and with any, {LONGEST_WITH_LOOPS} bytes"));
+    if loops > CEL_LOOPS || (loops > 0 && expression.len() > CEL_LENGTH_WITH_LOOPS) {
+        return Err(format!("the limit is {CEL_LOOPS} macros such as map, and with any, {CEL_LENGTH_WITH_LOOPS} bytes"));
     }
     Ok(tree)
 }

@@ -73,14 +73,11 @@ impl Loader<'_> {
             Origin::Controller(servers) => {
                 let client = boot::controller_client(&self.boot.config, self.cloud.clone(), None);
                 let reply = client.config(&servers).await?;
-                (
-                    Document { origin: "the config from kops-controller".to_owned(), text: Secret::new(reply.text) },
-                    reply.secrets,
-                )
+                (Document::new("the config from kops-controller", reply.text.into_bytes())?, reply.secrets)
             }
         };
         if self.is_pinned() {
-            self.boot.config.verify(document.bytes()).map_err(|problem| problem.at(&document.origin))?;
+            self.boot.config.verify(&document.bytes()).map_err(|problem| problem.at(&document.origin))?;
         }
         Ok((document, secrets))
     }
@@ -88,7 +85,7 @@ impl Loader<'_> {
     /// The saved config will do if it is the pinned one, or if nothing suggests that there is another.
     fn saved_in_place_of(&self, problem: Problem) -> Result<(&Snapshot, Problem)> {
         let will_do = |saved: &&Snapshot| match self.is_pinned() {
-            true => self.boot.config.verify(saved.config.bytes()).is_ok(),
+            true => self.boot.config.verify(&saved.config.bytes()).is_ok(),
             false => saved.boot == self.boot.document && problem.code.is_outage(),
         };
         match self.saved.filter(will_do) {

@@ -38,7 +38,7 @@ pub async fn load(
         (None, Origin::Controller(_)) => local(&beside(source, &boot.document)?)?,
     };
     let document = boot::read_document(stores, &origin).await?;
-    boot.config.verify(document.bytes()).map_err(|problem| problem.at(&document.origin))?;
+    boot.config.verify(&document.bytes()).map_err(|problem| problem.at(&document.origin))?;
     let (config, _) = document.as_node_config()?;
     let release = match &facts.kops_version {
         Some(version) => {

@@ -1,14 +1,9 @@
 //! Which kops release wrote a config. Neither document says, and the same config means different nodes in each.
 
-use std::io::Read;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::release::Release;
 use super::schema::NodeupConfig;
 use super::snapshot::ChosenRelease;
-
-const MAX_USER_DATA: u64 = 4 << 20;
+use crate::input;
 
 pub fn from_setting(release: Release) -> ChosenRelease {
     ChosenRelease { release, reason: "set by kops.release".to_owned() }
@@ -27,20 +22,13 @@ pub fn choose(user_data: Option<&[u8]>, config: &NodeupConfig) -> ChosenRelease 
 
 /// The version in a line such as `NODEUP_URL_AMD64=https://…/kops/1.35.2/linux/amd64/nodeup,…`.
 fn in_user_data(user_data: &[u8]) -> Option<Release> {
-    let text = decoded(user_data);
+    let plain = input::unwrap(user_data).ok()?;
+    let text = String::from_utf8_lossy(&plain);
     let lists = text.lines().filter_map(|line| line.trim_start().strip_prefix("NODEUP_URL")?.split_once('='));
     let urls = lists.flat_map(|(_, list)| list.trim_matches(['"', '\'', ' ']).split(','));
     // The version stands right before the file, or before `linux/<arch>`. A number further up is the mirror's own.
     urls.filter_map(|url| url.rsplit('/').skip(1).find(|part| !["linux", "amd64", "arm64"].contains(part)))
         .find_map(|part| part.split(['-', '+', '%']).next()?.parse().ok())
-}
-
-fn decoded(user_data: &[u8]) -> String {
-    let compact: Vec<u8> = user_data.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    let bytes = BASE64_STANDARD.decode(compact).unwrap_or_else(|_| user_data.to_vec());
-    let mut unpacked = Vec::new();
-    let is_gzip = flate2::read::MultiGzDecoder::new(&bytes[..]).take(MAX_USER_DATA).read_to_end(&mut unpacked).is_ok();
-    String::from_utf8_lossy(if is_gzip { &unpacked } else { &bytes }).into_owned()
 }
 
 pub mod as_text {
@@ -61,6 +49,8 @@ pub mod as_text {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+
+    use base64::prelude::{BASE64_STANDARD, Engine};
 
     use super::*;
 

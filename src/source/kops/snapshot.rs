@@ -10,6 +10,7 @@ use super::release::Release;
 use super::schema::{BootConfig, NodeupConfig, Parsed};
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
+use crate::input;
 use crate::plan::Plan;
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
@@ -36,6 +37,9 @@ pub struct Document {
     /// Where it came from, for messages.
     pub origin: String,
     pub text: Secret<String>,
+    /// In base64, if the text was unwrapped from other bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    original: Option<Secret<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,25 +52,26 @@ pub struct ChosenRelease {
 impl Document {
     pub fn new(origin: impl ToString, bytes: Vec<u8>) -> Result<Self> {
         let origin = origin.to_string();
-        match String::from_utf8(bytes) {
-            Ok(text) => Ok(Self { origin, text: Secret::new(text) }),
-            Err(error) => {
-                let cause = format!("not UTF-8 text, from byte {}", error.utf8_error().valid_up_to());
-                Err(Problem::new(Code::ConfigInvalid, cause).at(origin))
-            }
-        }
+        let text = input::decode(&bytes).map_err(|problem| problem.at(&origin))?;
+        let (text, original) = match str::from_utf8(&bytes) {
+            Ok(plain) if input::tidy(plain) == text => (plain.to_owned(), None),
+            _ => (text.into_owned(), Some(Secret::new(BASE64_STANDARD.encode(&bytes)))),
+        };
+        Ok(Self { origin, text: Secret::new(text), original })
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        self.text.expose().as_bytes()
+    /// As they were given, since that is what kops' hash pins.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        let original = self.original.as_ref().and_then(|encoded| BASE64_STANDARD.decode(encoded.expose()).ok());
+        original.map_or(self.text.expose().as_bytes().into(), Cow::Owned)
     }
 
     pub fn as_boot_config(&self) -> Result<(BootConfig, Vec<Problem>)> {
-        self.placed(BootConfig::parse(self.bytes()))
+        self.placed(BootConfig::parse(self.text.expose().as_bytes()))
     }
 
     pub fn as_node_config(&self) -> Result<(NodeupConfig, Vec<Problem>)> {
-        self.placed(NodeupConfig::parse(self.bytes()))
+        self.placed(NodeupConfig::parse(self.text.expose().as_bytes()))
     }
 
     /// The value, and a warning for each unknown key.
@@ -90,8 +95,8 @@ impl Snapshot {
     /// Covers the documents and all that they name, but not the facts, so it is the same across an instance group.
     pub fn config_hash(&self) -> Digest {
         let mut hasher = Hasher::default();
-        hasher.field(self.boot.bytes());
-        hasher.field(self.config.bytes());
+        hasher.field(input::tidy(self.boot.text.expose()).as_bytes());
+        hasher.field(input::tidy(self.config.text.expose()).as_bytes());
         hasher.field(self.release.release.to_string());
         for (name, value) in self.objects.iter().chain(&self.node_secrets) {
             hasher.field(name);

@@ -5,14 +5,13 @@ mod facts;
 mod overlay;
 mod whole;
 
-use std::fs;
-
 use serde::{Deserialize, Serialize};
 
 use super::Clients;
 use crate::cloud::Provider;
 use crate::digest::Digest;
 use crate::facts::{Facts, OsRelease};
+use crate::input;
 use crate::node::admission::Expected;
 use crate::node::programs::Programs;
 use crate::plan::{Builder, Plan};
@@ -72,8 +71,9 @@ impl Snapshot {
         let Some(path) = self.document()?.cluster.ca_file else { return Ok(self) };
         let place = format!("cluster.ca_file: {}", path.as_str());
         let given = self.facts.files.get(std::path::Path::new(path.as_str())).cloned();
-        let text =
-            given.map_or_else(|| fs::read_to_string(path.as_str()), Ok).or_problem(Code::ConfigMissing, &place)?;
+        let read = || input::read_unattended(path.as_str().as_ref());
+        let bytes = given.map_or_else(read, |text| Ok(text.into_bytes())).or_problem(Code::ConfigMissing, &place)?;
+        let text = input::decode(&bytes).map_err(|problem| problem.at(&place))?;
         let ca = text.parse::<Certificates>().map_err(|cause| Problem::new(Code::ConfigInvalid, cause).at(place))?;
         Ok(Self { ca: Some(String::clone(&ca)), ..self })
     }

@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::kubelet::Flags;
 use super::{Context, OWN_PROGRAM, json_file, required};
+use crate::input;
 use crate::node::command::after_change;
 use crate::node::programs::ECR_CREDENTIAL_PROVIDER;
 use crate::node::version::Version;
 use crate::node::{KUBELET, yaml};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
-use crate::source::eks::read::encoding;
 
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const PROVIDER_VARIABLE: &str = "ECR_CREDENTIAL_PROVIDER_BIN_PATH";
@@ -37,7 +37,7 @@ const ECR_HOSTS: [&str; 12] = [
 
 pub fn cluster(cx: &Context, plan: &mut Builder, flags: &mut Flags) -> Result<()> {
     let cluster = &cx.spec.cluster;
-    let ca = encoding::base64(cluster.certificate_authority.as_bytes()).unwrap_or_default();
+    let ca = input::base64(cluster.certificate_authority.as_bytes()).unwrap_or_default();
     let ca = plan.add(File::new(CA, Format::Pem, ca)).restarts(KUBELET).id();
     // kubelet would go on using what another cluster issued. These are links, so the certificates themselves stay.
     let forget = [

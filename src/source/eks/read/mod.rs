@@ -1,22 +1,21 @@
 //! From bytes to NodeConfig documents.
 
-pub(super) mod encoding;
-mod mime;
 pub(super) mod schema;
 mod sources;
-mod tree;
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 pub use sources::{DROP_INS, discover, watched};
-use tree::Tree;
 
+use crate::input::tree::Tree;
+use crate::input::yaml::{self, LeadingZero};
+use crate::input::{self, limits, mime};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 
-pub(super) const API_VERSION: &str = "node.eks.aws/v1alpha1";
-pub(super) const KIND: &str = "NodeConfig";
+pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
+pub const KIND: &str = "NodeConfig";
 const GROUP: &str = "node.eks.aws";
 const MEDIA_TYPE: &str = "application/node.eks.aws";
 
@@ -24,18 +23,18 @@ const MEDIA_TYPE: &str = "application/node.eks.aws";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Input {
-    pub(super) documents: Vec<Document>,
+    pub documents: Vec<Document>,
     /// What else the user data holds. Its text is not kept.
     others: Vec<Other>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Document {
+pub struct Document {
     pub origin: String,
     /// The lines of the MIME message that come before it.
-    lines_before: u64,
-    text: Secret<String>,
+    pub lines_before: u64,
+    pub text: Secret<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,12 +49,11 @@ struct Other {
 impl Document {
     fn new(origin: String, lines_before: usize, bytes: &[u8]) -> Result<Self> {
         let lines_before = lines_before as u64;
-        match str::from_utf8(encoding::without_bom(bytes)) {
-            Ok(text) => Ok(Self { origin, lines_before, text: Secret::new(text.to_owned()) }),
+        match input::text(bytes) {
+            Ok(text) => Ok(Self { origin, lines_before, text: Secret::new(text.into_owned()) }),
             Err(error) => {
-                let line = bytes.iter().take(error.valid_up_to()).filter(|byte| **byte == b'\n').count() as u64 + 1;
-                let place = format!("{origin}, line {}", lines_before + line);
-                Err(Problem::new(Code::ConfigInvalid, "not UTF-8 text").at(place))
+                let place = format!("{origin}, line {}", lines_before + error.line);
+                Err(Problem::new(Code::ConfigInvalid, error.cause).at(place))
             }
         }
     }
@@ -67,9 +65,8 @@ impl Document {
 
 /// Whether this is meant as a NodeConfig or as MIME user data, valid or not.
 pub fn recognises(bytes: &[u8]) -> bool {
-    encoding::unwrap(bytes).is_ok_and(|plain| {
-        let plain = encoding::without_bom(&plain);
-        mime::boundary(plain).is_some() || is_bare_config(&String::from_utf8_lossy(plain))
+    input::unwrap(bytes).is_ok_and(|plain| {
+        mime::boundary(&plain).is_some() || is_bare_config(&input::tidy(&String::from_utf8_lossy(&plain)))
     })
 }
 
@@ -84,7 +81,7 @@ fn is_bare_config(text: &str) -> bool {
     if is_for_cloud_init || !(text.contains(GROUP) || text.contains(KIND)) || schema::parse_toml(text).is_ok() {
         return false;
     }
-    match tree::documents(text).as_deref() {
+    match yaml::documents(text, LeadingZero::Octal).as_deref() {
         Ok([(_, Tree::Map(entries)), ..]) => entries.iter().any(|entry| {
             matches!(&entry.value, Tree::Scalar(value) if marks(&entry.key, value.as_str().unwrap_or_default()))
         }),
@@ -97,7 +94,7 @@ fn is_bare_config(text: &str) -> bool {
 impl Input {
     /// One file, which must hold a NodeConfig.
     pub fn given(origin: &str, bytes: &[u8]) -> Result<Self> {
-        let plain = encoding::unwrap(bytes).map_err(|problem| problem.at(origin))?;
+        let plain = input::unwrap(bytes).map_err(|problem| problem.at(origin))?;
         let input = Self::split(origin, &plain)?;
         if input.documents.is_empty() {
             return Err(Problem::new(Code::ConfigInvalid, format!("no part has the type {MEDIA_TYPE}")).at(origin));
@@ -108,7 +105,7 @@ impl Input {
     /// User data, which may all be for cloud-init.
     pub fn from_user_data(bytes: &[u8]) -> Result<Self> {
         const ORIGIN: &str = "user data";
-        let plain = encoding::unwrap(bytes).map_err(|problem| problem.at(ORIGIN))?;
+        let plain = input::unwrap(bytes).map_err(|problem| problem.at(ORIGIN))?;
         let whole = Other { origin: ORIGIN.to_owned(), media_type: "text/plain".to_owned(), hides_config: false };
         match recognises(&plain).then(|| Self::split(ORIGIN, &plain)) {
             Some(Ok(input)) => Ok(input),
@@ -118,11 +115,10 @@ impl Input {
     }
 
     fn split(origin: &str, plain: &[u8]) -> Result<Self> {
-        let plain = encoding::without_bom(plain);
         let Some(boundary) = mime::boundary(plain) else {
             return Ok(Self { documents: vec![Document::new(origin.to_owned(), 0, plain)?], others: Vec::new() });
         };
-        let mut input = Self::default();
+        let (mut input, mut room) = (Self::default(), limits::UNPACKED);
         for (part, number) in mime::parts(plain, &boundary).map_err(|problem| problem.at(origin))?.into_iter().zip(1..)
         {
             let origin = format!("{origin}, part {number}");
@@ -131,7 +127,7 @@ impl Input {
                 input.others.push(Other { origin, media_type: part.media_type, hides_config });
                 continue;
             }
-            let body = encoding::unwrap(&part.body).map_err(|problem| problem.at(&origin))?;
+            let body = input::unwrap_within(&part.body, &mut room).map_err(|problem| problem.at(&origin))?;
             input.documents.push(match (part.lines_before, &body) {
                 (Some(lines), Cow::Borrowed(_)) => Document::new(origin, lines, &body)?,
                 _ => Document::new(format!("{origin} (decoded)"), 0, &body)?,
@@ -176,6 +172,11 @@ impl Input {
         let hiding = self.others.iter().filter(|other| other.hides_config);
         hiding.map(move |other| Problem::new(Code::ConfigUnknownKey, cause).at(&other.origin))
     }
+}
+
+/// Whether a MIME message has a part that is meant as a NodeConfig.
+pub fn has_config_part(message: &[u8]) -> bool {
+    mentions(message, MEDIA_TYPE)
 }
 
 fn mentions(bytes: &[u8], word: &str) -> bool {

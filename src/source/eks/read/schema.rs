@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use super::tree::{self, Entry, Tree};
-use super::{API_VERSION, Document, KIND, encoding};
+use super::{API_VERSION, Document, KIND};
+use crate::input::tree::{Entry, Tree};
+use crate::input::yaml::{self, LeadingZero};
+use crate::input::{self, Malformed, limits};
 use crate::problem::{Code, Problem, Result};
 use crate::settings::{self, closest};
 
@@ -67,12 +70,24 @@ pub struct Layers {
     /// Where each key was last set, by its path.
     pub places: BTreeMap<String, String>,
     pub warnings: Vec<Problem>,
+    /// The values and the bytes in all documents so far.
+    taken: (usize, usize),
 }
+
+pub const ONLY_THE_FIRST: &str = "only the first YAML document counts: give this one a MIME part or a file of its own";
 
 impl Layers {
     pub fn add(&mut self, document: &Document) -> Result<()> {
         let invalid = |line, cause| Problem::new(Code::ConfigInvalid, cause).at(document.place(line));
-        let found = tree::documents(document.text.expose()).map_err(|error| invalid(error.line, error.cause))?;
+        let found = yaml::documents(document.text.expose(), LeadingZero::Octal);
+        let found = found.map_err(|error| invalid(error.line, error.cause))?;
+        for (line, tree) in &found {
+            self.taken = (self.taken.0 + tree.size(), self.taken.1 + tree.bytes());
+            if self.taken.0 > limits::VALUES || self.taken.1 > limits::EXPANDED {
+                let (values, size) = (limits::too_many_values(), limits::EXPANDED >> 20);
+                return Err(invalid(*line, format!("the documents together have {values}, or of {size} MiB")));
+            }
+        }
         let mut found = found.into_iter();
         let Some((line, Tree::Map(entries))) = found.next() else {
             return Err(invalid(1, format!("expected a {KIND}, as YAML or JSON")));
@@ -91,8 +106,7 @@ impl Layers {
         Walk { document, layers: self }.lay(DOCUMENT, "", line, Tree::Map(entries), &mut value)?;
         self.value = value;
         for (line, _) in found {
-            let cause = "only the first YAML document counts: give this one a MIME part or a file of its own";
-            self.warnings.push(Problem::new(Code::ConfigUnknownKey, cause).at(document.place(line)));
+            self.warnings.push(Problem::new(Code::ConfigUnknownKey, ONLY_THE_FIRST).at(document.place(line)));
         }
         Ok(())
     }
@@ -118,13 +132,13 @@ impl Walk<'_> {
                 *onto = value;
             }
             (Base64, Tree::Scalar(Value::String(text))) => {
-                encoding::base64(text.as_bytes()).ok_or_else(|| invalid("expected base64".to_owned()))?;
-                *onto = text.split_ascii_whitespace().collect::<String>().into();
+                let bytes = input::base64(text.as_bytes()).ok_or_else(|| invalid("expected base64".to_owned()))?;
+                *onto = BASE64_STANDARD.encode(bytes).into();
             }
             (Toml, Tree::Scalar(Value::String(text))) => *onto = lay_toml(onto.as_str(), text).map_err(invalid)?.into(),
             (List | Flags, Tree::List(items)) => {
-                let mut all = onto.as_array().filter(|_| matches!(shape, Flags)).cloned().unwrap_or_default();
-                for (index, item) in items.into_iter().enumerate() {
+                let mut all = if let (Flags, Value::Array(earlier)) = (shape, onto.take()) { earlier } else { Vec::new() };
+                for Entry { key: index, line, value: item } in items {
                     all.push(Value::from(""));
                     if let Some(last) = all.last_mut() {
                         self.lay(Variable, &format!("{path}[{index}]"), line, item, last)?;
@@ -137,7 +151,7 @@ impl Walk<'_> {
                     let inner = format!("{path}.{}", entry.key.escape_debug());
                     self.layers.places.insert(inner.clone(), format!("{}: {inner}", self.document.place(entry.line)));
                 }
-                merge_json(onto, Tree::Map(entries).into_value());
+                merge_json(onto, Tree::Map(entries).to_value());
             }
             (_, found) => return Err(invalid(mismatch(shape, &found))),
         }
@@ -216,8 +230,7 @@ fn lay_toml(earlier: Option<&str>, text: String) -> Result<String, String> {
 
 /// The library's own message quotes the line, which may hold a registry's password.
 pub fn parse_toml(text: &str) -> Result<toml::Table, String> {
-    text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("not valid TOML, at its line {}: {}", before.matches('\n').count() + 1, error.message().trim())
-    })
+    let describe = |Malformed { line, cause }| format!("not valid TOML, at its line {line}: {cause}");
+    input::toml::parse(text).map_err(describe)?;
+    text.parse().map_err(|error: toml::de::Error| format!("not valid TOML: {}", error.message().trim()))
 }

@@ -1,10 +1,9 @@
 //! Where NodeConfigs are found: in user data, files and folders.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::{Input, encoding};
+use super::Input;
 use crate::cloud::{Cloud, Provider, aws};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::settings::Settings;
@@ -75,11 +74,8 @@ fn config_files(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(encoding::LARGEST + 1).read_to_end(&mut bytes));
-    if read.or_problem(Code::ConfigMissing, path.display())? as u64 > encoding::LARGEST {
-        let cause = format!("it is over {} MiB", encoding::LARGEST >> 20);
-        return Err(Problem::new(Code::ConfigInvalid, cause).at(path.display()));
-    }
-    Ok(bytes)
+    crate::input::read_unattended(path).map_err(|error| {
+        let code = if error.kind() == io::ErrorKind::FileTooLarge { Code::ConfigInvalid } else { Code::ConfigMissing };
+        Problem::new(code, error.to_string()).at(path.display())
+    })
 }

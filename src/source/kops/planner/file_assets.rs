@@ -58,5 +58,5 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     let config = GeneralPurposeConfig::new()
         .with_decode_padding_mode(DecodePaddingMode::Indifferent)
         .with_decode_allow_trailing_bits(true);
-    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(text.replace(['\r', '\n'], "")).ok()
+    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(text.replace(char::is_whitespace, "")).ok()
 }

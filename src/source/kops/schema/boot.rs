@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::{Parsed, parse};
 use crate::cloud::Provider;
 use crate::digest::Digest;
+use crate::input;
 use crate::problem::{Code, Problem, Result};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -99,11 +100,16 @@ impl BootConfig {
 
     /// Whether these exact bytes are the node config that the boot config pins.
     pub fn verify(&self, document: &[u8]) -> Result<()> {
-        let (pinned, found) = (&self.nodeup_config_hash, STANDARD.encode(Digest::of(document).as_bytes()));
+        let hash = |bytes: &[u8]| STANDARD.encode(Digest::of(bytes).as_bytes());
+        let (pinned, found) = (&self.nodeup_config_hash, hash(document));
         if pinned.is_empty() || *pinned == found {
             return Ok(());
         }
-        let message = format!("the node config's hash is {found}, but NodeupConfigHash is {}", pinned.escape_debug());
+        let mut message = format!("the node config's hash is {found}, but NodeupConfigHash is {}", pinned.escape_debug());
+        if input::decode(document).is_ok_and(|text| hash(text.as_bytes()) == *pinned) {
+            message += "; it is the pinned text, saved again with another encoding, a byte-order mark, CRLF line ends \
+                        or blank lines at its end";
+        }
         Err(Problem::new(Code::ConfigHashMismatch, message))
     }
 }

@@ -10,8 +10,9 @@ use std::fmt;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Expected, IntoDeserializer, Unexpected, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
+use crate::input::yaml::{self, LeadingZero};
+use crate::input::{self, limits};
 use crate::problem::{Code, Problem, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,26 +35,10 @@ pub fn from_tree<T: DeserializeOwned>(tree: &Value, path: &str) -> Result<Parsed
 }
 
 fn tree(document: &[u8]) -> Result<Value> {
-    let options = serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        // So that `mode: 0755` keeps its meaning.
-        leading_zero_numbers_as_strings: true,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        with_snippet: false,
-    };
-    serde_saphyr::from_slice_with_options(document, options).map_err(syntax_problem)
-}
-
-pub fn syntax_problem(error: serde_saphyr::Error) -> Problem {
-    let message = error.to_string();
-    // The parser sets what it quotes from the document in backticks or double quotes.
-    let cause = message.split(['`', '"', '\n']).next().unwrap_or_default();
-    let cause = cause.split(" at line ").next().unwrap_or_default().trim_end_matches([' ', ':']);
-    let problem = Problem::new(Code::ConfigInvalid, format!("not valid YAML: {cause}"));
-    match error.location() {
-        Some(location) => problem.at(format_args!("line {}, column {}", location.line(), location.column())),
-        None => problem,
-    }
+    let text = input::decode(document)?;
+    let tree = serde_saphyr::from_str_with_options(&text, yaml::options(LeadingZero::Text)).map_err(yaml::problem)?;
+    limits::check_shape(&tree).map_err(|cause| Problem::new(Code::ConfigInvalid, cause))?;
+    Ok(tree)
 }
 
 #[derive(Debug, thiserror::Error)]

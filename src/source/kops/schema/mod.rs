@@ -16,5 +16,5 @@ pub use containerd::{Containerd, GVisor, Nri, NvidiaGpu};
 pub use control_plane::{
     ApiServerConfig, Authentication, ControlPlaneConfig, DiscoveryService, Gossip, Oidc, Openstack, StaticManifest,
 };
-pub use decode::{Parsed, from_tree, parse, syntax_problem};
+pub use decode::{Parsed, from_tree, parse};
 pub use networking::{EgressProxy, Networking};

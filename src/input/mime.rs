@@ -3,7 +3,8 @@
 use mail_parser::MessageParser;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 
-use crate::problem::{Code, Problem, Result};
+use super::{invalid, limits};
+use crate::problem::Result;
 
 pub struct Part {
     /// In lower case, without parameters.
@@ -15,7 +16,8 @@ pub struct Part {
 
 /// The boundary, if this is a multipart message.
 pub fn boundary(message: &[u8]) -> Option<String> {
-    let content_type = header(message.trim_ascii_start(), "content-type")?;
+    let message = message.trim_ascii_start();
+    let content_type = header(message.get(..limits::MIME_HEADERS).unwrap_or(message), "content-type")?;
     let (_, parameters) = parse_type(&content_type).filter(|(name, _)| name.starts_with("multipart/"))?;
     let boundary = parameters.into_iter().find(|(name, _)| name.eq_ignore_ascii_case("boundary"));
     Some(boundary.map(|(_, value)| value.to_owned()).unwrap_or_default())
@@ -26,18 +28,19 @@ pub fn parts(message: &[u8], boundary: &str) -> Result<Vec<Part>> {
         return Err(invalid("the Content-Type header names no boundary"));
     }
     let mut parts = Vec::new();
-    let mut open: Option<(usize, Vec<&[u8]>)> = None;
+    let mut open: Option<(usize, usize)> = None;
+    let mut end = 0;
     for (index, line) in message.split_inclusive(|byte| *byte == b'\n').enumerate() {
         let rest = line.trim_ascii_end().strip_prefix(b"--").and_then(|rest| rest.strip_prefix(boundary.as_bytes()));
-        let Some(rest @ (b"" | b"--")) = rest else {
-            if let Some((_, lines)) = &mut open {
-                lines.push(line);
+        let begin = end;
+        end += line.len();
+        let Some(rest @ (b"" | b"--")) = rest else { continue };
+        if let Some((start, offset)) = open.replace((index + 1, end)) {
+            if parts.len() >= limits::MIME_PARTS {
+                return Err(invalid(format!("more than the limit of {} MIME parts", limits::MIME_PARTS)));
             }
-            continue;
-        };
-        if let Some((start, lines)) = open.replace((index + 1, Vec::new())) {
             let place = format!("part {}, line {}", parts.len() + 1, start + 1);
-            parts.push(part(start, &lines).map_err(|problem| problem.at(place))?);
+            parts.push(part(start, message.get(offset..begin).unwrap_or_default()).map_err(|problem| problem.at(place))?);
         }
         if !rest.is_empty() {
             return Ok(parts);
@@ -50,21 +53,25 @@ pub fn parts(message: &[u8], boundary: &str) -> Result<Vec<Part>> {
     })
 }
 
-fn part(lines_before: usize, lines: &[&[u8]]) -> Result<Part> {
-    let head = lines.iter().take_while(|line| !line.trim_ascii().is_empty()).count();
-    let (headers, body) = lines.split_at((head + 1).min(lines.len()));
-    let (headers, mut body) = (headers.concat(), body.concat());
+fn part(lines_before: usize, text: &[u8]) -> Result<Part> {
+    let lines = || text.split_inclusive(|byte| *byte == b'\n');
+    let head = lines().take_while(|line| !line.trim_ascii().is_empty()).count();
+    let (headers, body) = text.split_at(lines().take(head + 1).map(<[u8]>::len).sum());
+    if headers.len() > limits::MIME_HEADERS {
+        return Err(invalid(format!("the headers are over the limit of {} KiB", limits::MIME_HEADERS >> 10)));
+    }
+    let mut body = body.to_vec();
     // The last line end belongs to the boundary.
     body.pop_if(|byte| *byte == b'\n');
-    if lines.first().is_some_and(|line| line.ends_with(b"\r\n")) {
+    if lines().next().is_some_and(|line| line.ends_with(b"\r\n")) {
         body.pop_if(|byte| *byte == b'\r');
     }
-    let media_type = match header(&headers, "content-type").filter(|value| !value.is_empty()) {
+    let media_type = match header(headers, "content-type").filter(|value| !value.is_empty()) {
         Some(value) => parse_type(&value).ok_or_else(|| invalid("Content-Type is not TYPE/SUBTYPE; NAME=VALUE"))?.0,
         None => "text/plain".to_owned(),
     };
     // Base64 is recognised whether it is declared or not.
-    if header(&headers, "content-transfer-encoding").is_some_and(|name| name.eq_ignore_ascii_case("quoted-printable")) {
+    if header(headers, "content-transfer-encoding").is_some_and(|name| name.eq_ignore_ascii_case("quoted-printable")) {
         let body = quoted_printable_decode(&body).ok_or_else(|| invalid("the body is not quoted-printable"))?;
         return Ok(Part { media_type, body, lines_before: None });
     }
@@ -91,8 +98,4 @@ fn parse_type(value: &str) -> Option<(String, Vec<(&str, &str)>)> {
         Some((name.trim(), value.trim().trim_matches('"')))
     });
     Some((media_type, parameters.collect::<Option<_>>()?)).filter(|_| is_valid)
-}
-
-fn invalid(cause: impl Into<String>) -> Problem {
-    Problem::new(Code::ConfigInvalid, cause)
 }
