@@ -1,79 +1,85 @@
-//! Judges one file of any format, offline.
+//! Judges one file of any format, offline, and finds all that is wrong with it.
 
-use std::fmt;
-use std::path::Path;
+mod aks;
+mod eks;
+mod eksctl;
+mod format;
+mod kops;
+mod locate;
+mod machine;
+mod search;
+mod secrecy;
+mod toml;
 
-use crate::problem::{Code, Problem, Result};
+pub use format::Format;
+use serde::Serialize;
+
+use crate::input;
+use crate::problem::Result;
 use crate::report::status::Finding;
-use crate::settings;
-use crate::source::kops::snapshot::Document;
-use crate::source::{self, aks, eks, kops, native};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    KopsBootConfig,
-    KopsNodeConfig,
-    EksNodeConfig,
-    AksNodeConfig,
-    Settings,
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::KopsBootConfig => "kops boot config",
-            Self::KopsNodeConfig => "kops node config",
-            Self::EksNodeConfig => "EKS NodeConfig",
-            Self::AksNodeConfig => "AKS node config",
-            Self::Settings => "settings",
-        })
-    }
-}
+pub use crate::source::kubelet_rules::Machine;
 
 pub struct Verdict {
     /// `None` only if it is not valid.
     pub format: Option<Format>,
+    /// In the order of the file.
     pub findings: Vec<Finding>,
+    /// One for each finding.
+    pub places: Vec<Place>,
+}
+
+/// What a finding's message says of its place, for programs.
+#[derive(Clone, Default, Serialize)]
+pub struct Place {
+    pub line: Option<u64>,
+    pub key: Option<String>,
+    /// Left out if it may be secret, or is a list or a map.
+    pub value: Option<serde_json::Value>,
 }
 
 impl Verdict {
     pub fn is_valid(&self) -> bool {
         !self.findings.iter().any(Finding::is_error)
     }
+
+    /// For a file that could not be read as any format.
+    pub fn refusal(problem: crate::problem::Problem) -> Self {
+        let place = Place { line: locate::line_in(&problem.message), ..Place::default() };
+        Self { format: None, findings: vec![Finding::error(problem)], places: vec![place] }
+    }
 }
 
 /// `name` is what the findings call the file.
 pub fn check(name: &str, bytes: &[u8]) -> Verdict {
-    // What would be a warning at boot is an error here, where there is time to correct it. But a valid field that
-    // nodeupd does not implement is no fault of the file.
-    let finding = |problem: Problem| match problem.code {
-        Code::ConfigUnsupported => Finding::warning(problem),
-        _ => Finding::error(problem),
-    };
-    match problems(name, bytes) {
-        Ok((format, problems)) => {
-            Verdict { format: Some(format), findings: problems.into_iter().map(finding).collect() }
-        }
-        Err(problem) => Verdict { format: None, findings: vec![Finding::error(problem)] },
-    }
+    check_for(name, bytes, Machine::default())
 }
 
-fn problems(name: &str, bytes: &[u8]) -> Result<(Format, Vec<Problem>)> {
-    let path = Path::new(name);
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
-        // The rest of a whole node may be in the machine's other files.
-        let settings = match path.canonicalize().is_ok_and(|path| path.starts_with(settings::FOLDER)) {
-            true => settings::Settings::load_with(Some(path))?,
-            false => settings::parse(Document::new(name, bytes.to_vec())?.text.expose(), path)?,
-        };
-        return Ok((Format::Settings, native::check(&settings)?));
-    }
-    match source::Format::of(bytes) {
-        source::Format::Eks => Ok((Format::EksNodeConfig, eks::check(name, bytes)?)),
-        source::Format::Aks => Ok((Format::AksNodeConfig, aks::check(name, bytes)?)),
-        source::Format::Kops => {
-            let (kind, problems) = kops::check::check(Document::new(name, bytes.to_vec())?)?;
-            Ok((if kind == "kops boot config" { Format::KopsBootConfig } else { Format::KopsNodeConfig }, problems))
+/// What `machine` knows takes the place of what the file says of the node.
+pub fn check_for(name: &str, bytes: &[u8], machine: Machine) -> Verdict {
+    let recognised = input::unwrap(bytes).and_then(|plain| Ok((Format::of(name, &plain)?, plain)));
+    let (format, plain) = match recognised {
+        Ok(recognised) => recognised,
+        Err(problem) => return Verdict::refusal(problem.at(name)),
+    };
+    let verdict = match findings(format, name, &plain, machine) {
+        Ok(found) => {
+            let (findings, places) = found.into_iter().unzip();
+            Verdict { format: None, findings, places }
         }
+        Err(problem) => Verdict::refusal(problem),
+    };
+    Verdict { format: Some(format), ..verdict }
+}
+
+fn findings(format: Format, name: &str, plain: &[u8], machine: Machine) -> Result<search::Found> {
+    let text = || input::decode(plain).map_err(|problem| problem.at(name));
+    match format {
+        Format::KopsBootConfig => Ok(kops::boot_config(name, &text()?)),
+        Format::KopsNodeConfig => Ok(kops::node_config(name, &text()?, machine)),
+        Format::KopsUserData => kops::user_data(name, plain),
+        Format::EksNodeConfig => eks::check(name, plain, machine),
+        Format::EksctlClusterConfig => Ok(eksctl::check(name, &text()?, machine)),
+        Format::AksNodeConfig => Ok(aks::check(name, &text()?, machine)),
+        Format::Settings => toml::check(name, &text()?, machine),
     }
 }

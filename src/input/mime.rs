@@ -40,7 +40,9 @@ pub fn parts(message: &[u8], boundary: &str) -> Result<Vec<Part>> {
                 return Err(invalid(format!("more than the limit of {} MIME parts", limits::MIME_PARTS)));
             }
             let place = format!("part {}, line {}", parts.len() + 1, start + 1);
-            parts.push(part(start, message.get(offset..begin).unwrap_or_default()).map_err(|problem| problem.at(place))?);
+            parts.push(
+                part(start, message.get(offset..begin).unwrap_or_default()).map_err(|problem| problem.at(place))?,
+            );
         }
         if !rest.is_empty() {
             return Ok(parts);

@@ -2,6 +2,9 @@
 
 use crate::problem::{Code, Problem, Result};
 
+/// Those that hold kubelet's flags: kops', EKS', and that of a token join.
+pub const KUBELET_VARIABLES: [&str; 3] = ["DAEMON_ARGS", "NODEADM_KUBELET_ARGS", "KUBELET_FLAGS"];
+
 pub fn render<N: AsRef<str>, V: AsRef<str>>(variables: impl IntoIterator<Item = (N, V)>) -> Result<String> {
     variables.into_iter().map(|(name, value)| line(name.as_ref(), value.as_ref())).collect()
 }
@@ -28,6 +31,26 @@ pub fn arguments<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
     words.into_iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
+/// As systemd splits `$NAME` on a command line.
+pub fn split(value: &str) -> Vec<String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut characters = value.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => word.get_or_insert_default().extend(characters.next()),
+            _ if quote == Some(character) => quote = None,
+            '"' | '\'' if quote.is_none() => {
+                quote = Some(character);
+                word.get_or_insert_default();
+            }
+            ' ' | '\t' | '\n' | '\r' if quote.is_none() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(character),
+        }
+    }
+    words.extend(word);
+    words
+}
+
 fn quote(text: &str, special: &[char]) -> String {
     let escaped: String =
         text.chars().flat_map(|c| special.contains(&c).then_some('\\').into_iter().chain([c])).collect();
@@ -38,7 +61,21 @@ fn quote(text: &str, special: &[char]) -> String {
 mod tests {
     use std::process::Command;
 
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::host::env_file;
+    use crate::node::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn written_arguments_are_read_back(words in prop::collection::vec("[-a= \"'\\\\$\té]{0,6}", 0..5)) {
+            let variables = env_file::parse(&render([("A", arguments(&words))]).unwrap());
+            prop_assert_eq!(split(&variables["A"]), words);
+        }
+    }
 
     #[test]
     fn arguments_are_quoted_only_where_needed() {

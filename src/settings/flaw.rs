@@ -145,7 +145,9 @@ fn collect_keys<'a>(schema: &'a Value, above: &[&'a str], found: &mut Vec<(Vec<&
 /// The known word that this one is a slip for, if any.
 pub fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let word = squashed(word);
-    let distances = known.filter(|other| word.len() <= other.len() + 3).map(|other| (strsim::osa_distance(&word, &squashed(other)), other));
+    let distances = known
+        .filter(|other| word.len() <= other.len() + 3)
+        .map(|other| (strsim::osa_distance(&word, &squashed(other)), other));
     distances.min().filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).map(|(_, other)| other)
 }
 

@@ -65,6 +65,11 @@ pub fn used(tree: &Tree) -> BTreeSet<Fact> {
     found
 }
 
+/// With likely values for the facts. Null if it names one that does not exist.
+pub fn with_samples(tree: &Tree) -> Value {
+    fill(tree, &mut |fact| Some(fact.sample().to_owned())).unwrap_or_default()
+}
+
 pub(super) fn fill(tree: &Tree, lookup: &mut Lookup) -> Result<Value, Flaw> {
     let mut value = Value::Object(tree.clone());
     fill_value(&mut value, &Place::default(), lookup)?;

@@ -8,8 +8,8 @@ use toml::de::{DeTable, DeValue};
 use super::flaw::{self, Flaw, Place};
 use super::tree::{NAMED_LISTS, Tree};
 use super::{Document, kubelet_keys};
-use crate::input::tree::{Entry, Tree as Outline};
 use crate::input;
+use crate::input::tree::{Entry, Tree as Outline};
 use crate::problem::{Code, Problem, Result};
 
 /// Tables in which `a.b = 1` means the key `a.b`, although TOML reads it as a table.
@@ -101,7 +101,8 @@ impl Reader {
     }
 
     fn value(&self, value: &DeValue, place: &Place, line: u64) -> Read<Outline> {
-        let number = |number: Option<Number>| number.map(Value::from).ok_or_else(|| (line, place.flaw("is out of range")));
+        let number =
+            |number: Option<Number>| number.map(Value::from).ok_or_else(|| (line, place.flaw("is out of range")));
         Ok(Outline::Scalar(match value {
             DeValue::String(text) => text.as_ref().into(),
             DeValue::Boolean(value) => (*value).into(),

@@ -16,8 +16,8 @@ use url::Url;
 use crate::digest::Digest;
 use crate::facts::Arch;
 use crate::node::version::Version;
-use crate::{input, pki};
 use crate::plan::UnitName;
+use crate::{input, pki};
 
 /// Text in the file, and a `T` here.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -1,14 +1,14 @@
 //! A node's whole config: one source with the TOML over it. It is saved, so that a node can be planned offline.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::kops::schema::BootConfig;
-use super::{aks, eks, kops, native};
+use super::{aks, eks, kops, kubelet_rules, native};
 use crate::cloud::Provider;
 use crate::digest::{Digest, Hasher};
-use crate::facts::Facts;
+use crate::facts::{Facts, Hardware};
 use crate::node::admission::Expected;
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
@@ -49,7 +49,23 @@ pub struct Planned {
     /// What the cluster must grant before a node that joins with a token counts as joined.
     pub admission: Option<Expected>,
     pub warnings: Vec<Problem>,
+    /// Those of the warnings with which kubelet is certain not to start.
+    fatal: Vec<Problem>,
 }
+
+impl Planned {
+    /// For a config that the node has not run on yet. One that it has must stay bootable, whatever the rules say now.
+    pub fn require_fit(&self) -> Result<()> {
+        let Some(first) = self.fatal.first() else { return Ok(()) };
+        let messages: Vec<_> = self.fatal.iter().take(MOST_NAMED).map(|problem| problem.message.as_str()).collect();
+        Err(Problem::new(first.code, messages.join("; ")))
+    }
+}
+
+const MOST_NAMED: usize = 10;
+
+/// Reading it takes hundreds of system calls on a large machine.
+static HARDWARE: LazyLock<Option<Hardware>> = LazyLock::new(|| Hardware::read("/".as_ref()).ok());
 
 /// An Auto Scaling lifecycle hook.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -152,7 +168,14 @@ impl Config {
             Base::Aks(snapshot) => Base::Aks(Box::new(snapshot.on_this_machine()?)),
             Base::Native => Base::Native,
         };
-        Ok(Self { provider: self.provider, base, own: self.own.on_this_machine()? })
+        let mut here = Self { provider: self.provider, base, own: self.own.on_this_machine()? };
+        match &mut here.base {
+            Base::Kops(snapshot) => snapshot.facts.hardware.clone_from(&HARDWARE),
+            Base::Aks(snapshot) => snapshot.facts.hardware.clone_from(&HARDWARE),
+            Base::Native => here.own.facts.hardware.clone_from(&HARDWARE),
+            Base::Eks(_) => {}
+        }
+        Ok(here)
     }
 
     pub fn plan(&self, warming: bool) -> Result<Planned> {
@@ -178,6 +201,9 @@ impl Config {
         warnings.extend(plan.warnings().iter().filter(|warning| !placed.contains(warning)).cloned());
         hooks.extend(self.own.hook().map(|(group, name)| Hook { group, name }));
         let admission = admission.filter(|_| !warming);
-        Ok(Planned { plan: Arc::new(plan), provider: self.provider, kops, hooks, admission, warnings })
+        let objections = kubelet_rules::judge_plan(&plan, self.facts().hardware.as_ref());
+        let fatal = objections.iter().filter(|it| it.is_fatal).map(|it| it.problem.clone()).collect();
+        warnings.extend(objections.into_iter().map(|objection| objection.problem));
+        Ok(Planned { plan: Arc::new(plan), provider: self.provider, kops, hooks, admission, warnings, fatal })
     }
 }

@@ -5,6 +5,7 @@ mod config;
 pub mod eks;
 mod entry;
 pub mod kops;
+pub mod kubelet_rules;
 pub mod native;
 
 use std::sync::Arc;

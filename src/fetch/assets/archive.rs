@@ -120,7 +120,10 @@ impl Tree<'_> {
     fn text(&mut self, name: &[u8]) -> Result<String> {
         self.name_bytes += name.len();
         if name.len() > ARCHIVE_NAME || self.name_bytes > ARCHIVE_NAMES {
-            return Err(invalid(format!("has names that are too long: the limit is {ARCHIVE_NAME} bytes for one, and {} MiB for all", ARCHIVE_NAMES >> 20)));
+            return Err(invalid(format!(
+                "has names that are too long: the limit is {ARCHIVE_NAME} bytes for one, and {} MiB for all",
+                ARCHIVE_NAMES >> 20
+            )));
         }
         let name = str::from_utf8(name).or_problem(Code::ArchiveInvalid, "a member's name")?;
         if name.contains(char::is_control) {

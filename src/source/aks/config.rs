@@ -87,13 +87,13 @@ pub struct Kubelet {
 }
 
 impl Config {
-    /// Also gives a warning for each field that is unknown, or set and not implemented.
-    pub fn parse(text: &str) -> Result<(Self, Vec<Problem>)> {
-        let mut notes = Vec::new();
-        Ok((Message::read(json::object(text)?, &mut notes, Self::read)?, notes))
+    /// Adds a note for each field that is unknown, or set and not implemented.
+    pub fn parse(text: &str, notes: &mut Vec<Problem>) -> Result<Self> {
+        Message::read(json::object(text)?, notes, Self::read)?
     }
 
-    fn read(config: &mut Message) -> Result<Self> {
+    /// What is missing is the inner error, so that a misspelt key, its likeliest cause, is noted first.
+    fn read(config: &mut Message) -> Result<Result<Self>> {
         if !matches!(config.text("version")?.as_deref(), Some("v0" | "v1")) {
             return Err(config.invalid("version", "must be \"v1\""));
         }
@@ -105,7 +105,7 @@ impl Config {
         let kubelet = config.message("kubelet_config", Kubelet::read)?;
         let (azure, os) = (AzureJson::read(config)?, config.message("custom_linux_os_config", Os::read)?);
         read_unused(config)?;
-        match (server, ca, token) {
+        Ok(match (server, ca, token) {
             (Some(server), Some(ca), Some(token)) => Ok(Self {
                 kubernetes,
                 server,
@@ -127,7 +127,7 @@ impl Config {
                 let missing = missing.into_iter().flatten().collect::<Vec<_>>().join(", ");
                 Err(Problem::new(Code::ConfigInvalid, format!("the node cannot join without {missing}")))
             }
-        }
+        })
     }
 }
 

@@ -15,7 +15,9 @@ pub fn object(text: &str) -> Result<Map<String, Value>> {
     limits::check_marks(text).map_err(invalid)?;
     let value = serde_json::from_str::<Distinct>(text).and_then(|Distinct| serde_json::from_str(text));
     let value = value.map_err(|error| match error.to_string() {
-        cause if cause.starts_with("recursion limit") => invalid(format!("line {}: {}", error.line(), limits::too_deep())),
+        cause if cause.starts_with("recursion limit") => {
+            invalid(format!("line {}: {}", error.line(), limits::too_deep()))
+        }
         cause => invalid(format!("invalid JSON: {cause}")),
     })?;
     limits::check_shape(&value).map_err(invalid)?;

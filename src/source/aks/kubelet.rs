@@ -10,6 +10,7 @@ use crate::facts::Facts;
 use crate::node::version::Version;
 use crate::node::{containerd, join};
 use crate::problem::{Code, Problem, Result};
+use crate::source::kubelet_rules::flags::removed_in;
 
 pub const SERVING_CERTIFICATE: &str = "/etc/kubernetes/certs/kubeletserver.crt";
 pub const SERVING_KEY: &str = "/etc/kubernetes/certs/kubeletserver.key";
@@ -18,26 +19,6 @@ pub const PROVIDER: &str = "acr-credential-provider";
 const PROVIDER_FLAGS: [&str; 2] = ["--image-credential-provider-bin-dir", "--image-credential-provider-config"];
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 const STREAMING_TIMEOUT_ENDS: Version = Version(1, 34);
-
-/// With the first release that lacks them. kubelet does not start with a flag that it does not know.
-const REMOVED: [(Version, &str); 7] = [
-    (
-        Version(1, 24),
-        "cni-bin-dir cni-cache-dir cni-conf-dir docker-endpoint dynamic-config-dir image-pull-progress-deadline \
-         network-plugin network-plugin-mtu non-masquerade-cidr",
-    ),
-    (
-        Version(1, 26),
-        "add-dir-header alsologtostderr log-backtrace-at log-dir log-file log-file-max-size logtostderr one-output \
-         skip-headers skip-log-headers stderrthreshold",
-    ),
-    (Version(1, 27), "container-runtime master-service-namespace"),
-    (Version(1, 30), "azure-container-registry-config"),
-    (Version(1, 31), "iptables-drop-bit iptables-masquerade-bit keep-terminated-pod-volumes"),
-    // kubelet 1.34 still takes the last, but it does nothing, and AKS drops it.
-    (Version(1, 34), "cloud-config register-schedulable streaming-connection-idle-timeout"),
-    (Version(1, 35), "pod-infra-container-image"),
-];
 
 /// Without a config file, kubelet lets anybody use its API unless it has all of these.
 const ACCESS_FLAGS: [&str; 2] = ["--anonymous-auth", "--authorization-mode"];
@@ -93,7 +74,7 @@ impl Kubelet {
     }
 
     fn warn(&mut self, cause: String) {
-        self.warnings.push(Problem::new(Code::ConfigUnsupported, cause).at("kubelet_config"));
+        self.warnings.push(Problem::new(Code::ConfigUnsupported, cause).at("kubelet_config.kubelet_flags"));
     }
 
     /// Removes a setting, as a flag and as a key of the file, where it has this value. Says whether it had.
@@ -117,13 +98,17 @@ impl Kubelet {
     }
 
     fn drop_removed(&mut self, version: Option<Version>) {
-        let reason = |Version(major, minor)| format!("is dropped, since it was retired in kubelet {major}.{minor}");
-        for (since, names) in REMOVED.into_iter().filter(|(since, _)| version >= Some(*since)) {
-            for name in names.split(' ').map(|name| format!("--{name}")) {
-                if self.flags.remove(&name).is_some() {
-                    self.warn(format!("{name} {}", reason(since)));
-                }
-            }
+        let reason =
+            |Version(major, minor)| format!("is dropped, since it is retired in kubelet {major}.{minor} and later");
+        // kubelet 1.34 still takes the one flag, but it does nothing, and AKS drops it.
+        let retired = |name: &str| match name {
+            "--streaming-connection-idle-timeout" => Some(STREAMING_TIMEOUT_ENDS),
+            _ => removed_in(name.trim_start_matches('-')),
+        };
+        let dropped = self.flags.keys().filter_map(|name| Some((name.clone(), retired(name)?)));
+        for (name, since) in dropped.filter(|(_, since)| version >= Some(*since)).collect::<Vec<_>>() {
+            self.flags.remove(&name);
+            self.warn(format!("{name} {}", reason(since)));
         }
         let key = "streamingConnectionIdleTimeout";
         if version >= Some(STREAMING_TIMEOUT_ENDS) && self.file.as_mut().and_then(|file| file.remove(key)).is_some() {

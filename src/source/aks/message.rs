@@ -46,7 +46,12 @@ impl<'a> Message<'a> {
     fn consume<T>(mut self, read: impl FnOnce(&mut Message) -> Result<T>) -> Result<T> {
         let value = read(&mut self)?;
         let unknown = |key: &String| format!("unknown key {}{}", self.path, key.escape_debug());
-        self.notes.extend(self.fields.keys().map(|key| Problem::new(Code::ConfigUnknownKey, unknown(key))));
+        self.notes.extend(
+            self.fields
+                .keys()
+                .take(input::limits::PROBLEMS)
+                .map(|key| Problem::new(Code::ConfigUnknownKey, unknown(key))),
+        );
         Ok(value)
     }
 
@@ -154,7 +159,10 @@ impl<'a> Message<'a> {
                 }
                 value => is_set(value).then(|| (*name).to_owned()).into_iter().collect(),
             };
-            leaves.iter().for_each(|leaf| self.report(leaf, "is not implemented, and has no effect"));
+            leaves
+                .iter()
+                .take(input::limits::PROBLEMS)
+                .for_each(|leaf| self.report(leaf, "is not implemented, and has no effect"));
         }
         Ok(())
     }

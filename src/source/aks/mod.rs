@@ -56,12 +56,14 @@ pub fn recognises(bytes: &[u8]) -> bool {
     }
 }
 
-/// The warnings that the config would give on a machine with an AKS image.
-pub fn check(origin: &str, bytes: &[u8]) -> Result<Vec<Problem>> {
+/// Adds the warnings that the config would give on a machine with an AKS image, also if it is not valid.
+pub fn check(origin: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<()> {
     let input = Input::given(origin, bytes)?;
-    let files = planner::wanted(&input.parse()?.0).paths.into_iter().map(|path| (path, String::new())).collect();
+    let config = Config::parse(input.text.expose(), warnings)?;
+    let files = planner::wanted(&config).paths.into_iter().map(|path| (path, String::new())).collect();
     let facts = Facts { hostname: "node".to_owned(), files, ..Facts::default() };
-    Ok(Snapshot::offline(input, facts)?.plan(false, &Programs::default())?.warnings().to_vec())
+    warnings.extend_from_slice(Snapshot::offline(input, facts)?.plan(false, &Programs::default())?.warnings());
+    Ok(())
 }
 
 /// The config that custom data has put in place, if any.
@@ -104,6 +106,7 @@ impl Input {
     }
 
     fn parse(&self) -> Result<(Config, Vec<Problem>)> {
-        Config::parse(self.text.expose()).map_err(|problem| problem.at(&self.origin))
+        let mut notes = Vec::new();
+        Ok((Config::parse(self.text.expose(), &mut notes).map_err(|problem| problem.at(&self.origin))?, notes))
     }
 }

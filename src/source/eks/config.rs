@@ -9,13 +9,12 @@ use super::read::schema::{self, Layers};
 use super::read::{API_VERSION, Input, KIND};
 use super::spec::{Cluster, FAST_IMAGE_PULL, INSTANCE_ID_NODE_NAME, MOUNTS, Spec};
 use crate::digest::Digest;
+use crate::input::limits;
 use crate::plan::UnitName;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::settings::{closest, kubelet_keys};
 
 pub const EXPRESSION: &str = "spec.kubelet.maxPodsExpression";
-/// kubelet's keys whose value is text, although it may be a bare number.
-const NUMERIC_TEXT: [&str; 2] = ["containerLogMaxSize", "reservedSystemCPUs"];
 
 pub struct Config {
     pub spec: Spec,
@@ -25,13 +24,15 @@ pub struct Config {
 }
 
 /// Judges one file. One that says nothing of the cluster is taken as an addition to another, as a drop-in is.
-pub fn check(origin: &str, bytes: &[u8]) -> Result<Vec<Problem>> {
-    let config = Config::merge(&Input::given(origin, bytes)?)?;
+/// Adds its warnings, also if it is not valid.
+pub fn check(input: &Input, warnings: &mut Vec<Problem>) -> Result<()> {
+    let config = Config::merge(input)?;
+    warnings.extend_from_slice(&config.warnings);
     if config.spec.cluster != Cluster::default() {
         config.check_cluster()?;
     }
     config.check_options()?;
-    config.check_expression()
+    config.check_expression().map(drop)
 }
 
 impl Input {
@@ -97,28 +98,34 @@ impl Config {
         let gates = [INSTANCE_ID_NODE_NAME, FAST_IMAGE_PULL];
         let mut warnings = Vec::new();
         let mut warn = |path: String, warning: Problem| warnings.push(warning.at(self.place(&path)));
-        for gate in self.spec.feature_gates.keys().filter(|gate| !gates.contains(&gate.as_str())) {
+        for gate in self.spec.feature_gates.keys().filter(|gate| !gates.contains(&gate.as_str())).take(limits::PROBLEMS)
+        {
             warn(format!("spec.featureGates.{}", gate.escape_debug()), schema::unknown("feature gate", gate, gates));
         }
         let mounts = MOUNTS.map(|(name, _)| name);
-        for mount in self.spec.instance.local_storage.disabled_mounts.iter().filter(|it| !mounts.contains(&it.as_str()))
+        for mount in self
+            .spec
+            .instance
+            .local_storage
+            .disabled_mounts
+            .iter()
+            .filter(|it| !mounts.contains(&it.as_str()))
+            .take(limits::PROBLEMS)
         {
             let warning = schema::unknown(&format!("mount {mount:?}"), mount, mounts);
             warn("spec.instance.localStorage.disabledMounts".to_owned(), warning);
         }
         // kubelet gains keys with each release, so only a near miss is reported.
-        for key in self.spec.kubelet.config.keys().filter(|key| !kubelet_keys::all().any(|known| known == *key)) {
+        for key in self
+            .spec
+            .kubelet
+            .config
+            .keys()
+            .take(limits::PROBLEMS)
+            .filter(|key| !kubelet_keys::all().any(|known| known == *key))
+        {
             if let Some(near) = closest(key, kubelet_keys::all()) {
                 warn(format!("spec.kubelet.config.{}", key.escape_debug()), schema::unknown("key", key, [near]));
-            }
-        }
-        for (key, value) in self.spec.kubelet.config.iter().filter(|(key, _)| !NUMERIC_TEXT.contains(&key.as_str())) {
-            // "0" is a duration too.
-            let is_quoted =
-                |text: &str| text.parse::<i64>().is_ok_and(|number| number != 0) || text.parse::<bool>().is_ok();
-            if kubelet_keys::all().any(|known| known == key) && value.as_str().is_some_and(is_quoted) {
-                let warning = Problem::new(Code::ConfigInvalid, "kubelet refuses a number or a boolean in quotes");
-                warn(format!("spec.kubelet.config.{key}"), warning);
             }
         }
         warnings
@@ -132,13 +139,16 @@ impl Config {
             ("certificateAuthority", &cluster.certificate_authority),
             ("cidr", &cluster.cidr),
         ];
-        for (key, value) in required.into_iter().chain(cluster.is_outpost().then_some(("id", &cluster.id))) {
+        let required = required.into_iter().chain(cluster.is_outpost().then_some(("id", &cluster.id)));
+        for (key, value) in required.clone() {
             let path = format!("spec.cluster.{key}");
             if value.is_empty() {
                 // A slip in the key's name is the likeliest cause.
                 let slip = self.warnings.iter().find(|warning| warning.message.contains(": spec.cluster."));
                 let slip = slip.map(|warning| format!(" ({warning})")).unwrap_or_default();
-                return Err(self.problem(&path, format!("it is missing{slip}")));
+                let others = required.filter(|(other, value)| value.is_empty() && *other != key);
+                let others = others.fold(String::new(), |text, (other, _)| format!("{text}, and so is {other}"));
+                return Err(self.problem(&path, format!("it is missing{others}{slip}")));
             }
             self.check_line(&path, value)?;
         }

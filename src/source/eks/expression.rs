@@ -57,13 +57,16 @@ fn compile(expression: &str) -> Result<IdedExpr, String> {
         return Err(format!("it is longer than the limit of {CEL_LENGTH} bytes"));
     }
     let parser = Parser::new().max_recursion_depth(CEL_DEPTH).error_recovery_limit(1);
-    let tree = parser.parse(expression).map_err(|error| match error.to_string().to_lowercase().contains("recursion") {
-        true => format!("nested deeper than the limit of {CEL_DEPTH} levels"),
-        false => first_line(&error),
-    })?;
+    let tree =
+        parser.parse(expression).map_err(|error| match error.to_string().to_lowercase().contains("recursion") {
+            true => format!("nested deeper than the limit of {CEL_DEPTH} levels"),
+            false => first_line(&error),
+        })?;
     let loops = count_loops(&tree, &VARIABLES)?;
     if loops > CEL_LOOPS || (loops > 0 && expression.len() > CEL_LENGTH_WITH_LOOPS) {
-        return Err(format!("the limit is {CEL_LOOPS} macros such as map, and with any, {CEL_LENGTH_WITH_LOOPS} bytes"));
+        return Err(format!(
+            "the limit is {CEL_LOOPS} macros such as map, and with any, {CEL_LENGTH_WITH_LOOPS} bytes"
+        ));
     }
     Ok(tree)
 }

@@ -12,6 +12,7 @@ mod snapshot;
 mod spec;
 
 pub use config::check;
-pub use planner::OWN_PROGRAM;
-pub use read::{DROP_INS, Input, discover, recognises, watched};
+pub use planner::{OWN_PROGRAM, least_reserved_memory};
+pub use read::schema::ONLY_THE_FIRST;
+pub use read::{DROP_INS, Input, discover, has_config_part, recognises, watched};
 pub use snapshot::Snapshot;

@@ -3,65 +3,65 @@
 use super::boot::Boot;
 use super::release::Release;
 use super::release_choice;
-use super::schema::NodeupConfig;
+use super::schema::{self, BootConfig, NodeupConfig};
 use super::settings::{Component, Settings};
 use super::snapshot::{Blobs, ChosenRelease, Document, Snapshot};
 use crate::facts::{Arch, Facts};
 use crate::problem::{Code, Problem, Result};
-use crate::secret::Secret;
+use crate::source::kubelet_rules::{Given, Machine};
 
-/// Which kind of document it is, and its warnings.
-pub fn check(document: Document) -> Result<(&'static str, Vec<Problem>)> {
-    if is_boot_config(&document) {
-        let (_, unknown_keys) = document.as_boot_config()?;
-        return Boot::parse(document).map(|_| ("kops boot config", unknown_keys));
-    }
-    let (config, _) = document.as_node_config()?;
+/// Adds its warnings, also if it is not valid.
+pub fn boot_config(document: Document, warnings: &mut Vec<Problem>) -> Result<()> {
+    warnings.extend(document.placed(schema::parse::<BootConfig>(document.text.expose().as_bytes()))?.1);
+    Boot::parse(document).map(drop)
+}
+
+/// The same for a node config.
+pub fn node_config(document: &Document, machine: Machine, warnings: &mut Vec<Problem>) -> Result<()> {
+    let (config, unknown_keys) = document.as_node_config()?;
+    warnings.extend(unknown_keys);
     let release = release_choice::choose(None, &config);
-    let control_plane = control_plane_warnings(&config, release.release, &document.origin)?;
+    components(&config, release.release, machine, warnings)?;
     // Every node gets all that a worker does. Bare metal asks least of a config, but some settings exist only on AWS.
-    let as_worker_on = |cloud| plain_worker(cloud, &document, &config, &release).plan(false);
-    let planned = match as_worker_on("metal") {
+    let as_worker_on = |cloud| plain_worker(cloud, document, &config, &release)?.plan(false);
+    match as_worker_on("metal") {
         Err(problem) if matches!(problem.code, Code::FactsUnavailable | Code::ConfigUnsupported) => as_worker_on("aws"),
         planned => planned,
-    };
-    let warnings = planned?.warnings.into_iter().chain(control_plane);
-    Ok(("kops node config", warnings.filter(|warning| warning.code == Code::ConfigUnknownKey).collect()))
+    }
+    .map(drop)
 }
 
-/// By a key that only a boot config has, so that a broken one is still judged as what it is meant to be.
-fn is_boot_config(document: &Document) -> bool {
-    let Ok(keys) = serde_saphyr::from_str::<serde_json::Map<_, _>>(document.text.expose()) else {
-        return document.as_boot_config().is_ok();
-    };
-    let marks = ["InstanceGroupRole", "InstanceGroupName", "CloudProvider", "ConfigBase", "ConfigServer"];
-    keys.keys().any(|key| marks.iter().any(|mark| mark.eq_ignore_ascii_case(key)))
-}
+fn components(config: &NodeupConfig, release: Release, machine: Machine, warnings: &mut Vec<Problem>) -> Result<()> {
+    let mut kubelet = Settings::read(Component::Kubelet, &config.kubelet_config, release)?;
+    warnings.extend_from_slice(kubelet.warnings());
+    // kops-controller sets these, not kubelet.
+    kubelet.unset("nodeLabels");
+    let mut given = Given::default();
+    kubelet.as_flags().into_iter().for_each(|(place, name, value)| given.flag(place, name, &value));
+    warnings.extend(given.problems(machine));
 
-fn control_plane_warnings(config: &NodeupConfig, release: Release, origin: &str) -> Result<Vec<Problem>> {
+    let proxy = config.kube_proxy.iter().map(|given| (Component::KubeProxy, given));
     let api_server = config.api_server_config.iter().map(|given| (Component::ApiServer, &given.kube_api_server));
     let others = config.control_plane_config.iter().flat_map(|given| {
         [(Component::ControllerManager, &given.kube_controller_manager), (Component::Scheduler, &given.kube_scheduler)]
     });
-    let mut warnings = Vec::new();
-    for (component, given) in api_server.chain(others) {
-        let settings = Settings::read(component, given, release).map_err(|problem| problem.at(origin))?;
-        warnings.extend(settings.warnings().iter().map(|warning| warning.clone().at(origin)));
+    for (component, given) in proxy.chain(api_server).chain(others) {
+        warnings.extend_from_slice(Settings::read(component, given, release)?.warnings());
     }
-    Ok(warnings)
+    Ok(())
 }
 
-fn plain_worker(cloud: &str, document: &Document, config: &NodeupConfig, release: &ChosenRelease) -> Snapshot {
+fn plain_worker(cloud: &str, document: &Document, config: &NodeupConfig, release: &ChosenRelease) -> Result<Snapshot> {
     let server = "{servers: ['https://kops-controller.invalid/'], CACertificates: none}";
     let boot = format!("{{CloudProvider: {cloud}, InstanceGroupRole: Node, ConfigServer: {server}}}");
-    Snapshot {
-        boot: Document { origin: String::new(), text: Secret::new(boot) },
+    Ok(Snapshot {
+        boot: Document::new("", boot.into())?,
         config: document.clone(),
         objects: Blobs::new(),
         node_secrets: Blobs::new(),
         facts: Facts { arch: first_arch(config).unwrap_or_default(), ..plain_machine() },
         release: release.clone(),
-    }
+    })
 }
 
 fn first_arch(config: &NodeupConfig) -> Option<Arch> {

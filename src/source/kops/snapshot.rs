@@ -75,10 +75,10 @@ impl Document {
     }
 
     /// The value, and a warning for each unknown key.
-    fn placed<T>(&self, parsed: Result<Parsed<T>>) -> Result<(T, Vec<Problem>)> {
+    pub(super) fn placed<T>(&self, parsed: Result<Parsed<T>>) -> Result<(T, Vec<Problem>)> {
         let Parsed { value, unknown_keys } = parsed.map_err(|problem| problem.at(&self.origin))?;
         let unknown = |key| Problem::new(Code::ConfigUnknownKey, format!("unknown key {key}")).at(&self.origin);
-        Ok((value, unknown_keys.iter().map(unknown).collect()))
+        Ok((value, unknown_keys.iter().take(input::limits::PROBLEMS).map(unknown).collect()))
     }
 }
 

@@ -137,8 +137,8 @@ impl Snapshot {
     }
 }
 
-/// The warnings for settings that may be only a drop-in. A whole node is also planned, for a made-up machine.
-pub fn check(settings: &Settings) -> Result<Vec<Problem>> {
+/// Plans a whole node, for a made-up machine. Other settings may be only a drop-in.
+pub fn check(settings: &Settings) -> Result<()> {
     let document = with_samples(settings)?;
     let os_release = OsRelease { id: Fact::Os.sample().to_owned(), version_id: Fact::OsVersion.sample().to_owned() };
     let (hostname, arch) = (Fact::Hostname.sample().to_owned(), downloads::likely_arch(&document));
@@ -150,7 +150,7 @@ pub fn check(settings: &Settings) -> Result<Vec<Problem>> {
         overlay::plan(&cx, &mut plan)?;
         plan.finish()?;
     }
-    Ok(settings.warnings.clone())
+    Ok(())
 }
 
 /// Which programs the settings install, and their versions, before any fact is known. Not for planning.

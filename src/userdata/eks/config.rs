@@ -1,10 +1,13 @@
 //! eksctl's ClusterConfig: which keys it may have, and which node group is meant.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Group;
-use crate::problem::Result;
+use super::node_config::NodeConfig;
+use super::{Group, Release};
+use crate::problem::{Problem, Result};
 use crate::userdata::input::{self, at, invalid, keys, only_keys, require};
 
 const API_VERSION: &str = "eksctl.io/v1alpha5";
@@ -83,17 +86,28 @@ impl ClusterConfig {
         }
         require(!fields.metadata.name.is_empty(), "metadata.name", "must be set")?;
 
-        let mut entries: Vec<Entry> = Vec::new();
+        let (mut entries, mut names) = (Vec::new(), BTreeSet::new());
         for (managed, groups) in [(false, fields.node_groups), (true, fields.managed_node_groups)] {
             for (index, value) in groups.into_iter().enumerate() {
                 let entry = Entry::new(value, managed, index)?;
-                let is_new = entries.iter().all(|other| other.name != entry.name);
+                let is_new = names.insert(entry.name.clone());
                 require(is_new, format_args!("{}.name", entry.place), "another node group has this name")?;
                 entries.push(entry);
             }
         }
         let outpost = Some(fields.outpost.arn).filter(|arn| !arn.is_empty());
         Ok(Self { name: fields.metadata.name, region: fields.metadata.region, outpost, entries })
+    }
+
+    /// Judges every group. Adds the warnings, also if one is not valid.
+    pub fn check(&self, warnings: &mut Vec<Problem>) -> Result<()> {
+        for entry in &self.entries {
+            if let Some(text) = Group::check(self, entry, warnings)? {
+                let place = format!("{}.overrideBootstrapCommand", entry.place);
+                NodeConfig::read(&text, &place, Release::Current, warnings)?;
+            }
+        }
+        Ok(())
     }
 
     /// The name may be left out if there is one group.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::config::{ClusterConfig, Entry};
 use crate::node::labels::{Label, Taint};
-use crate::problem::Result;
+use crate::problem::{Code, Problem, Result};
 use crate::userdata::input::{self, TaintFields, Text, at, invalid, require};
 
 const FAMILY: &str = "AmazonLinux2023";
@@ -82,6 +82,18 @@ impl Group {
             override_config: fields.override_bootstrap_command.map(|text| text.0),
             efa: fields.efa_enabled,
         })
+    }
+
+    /// Gives the group's own NodeConfig. Of a group of another family, only what every kubelet gets is judged.
+    pub(super) fn check(config: &ClusterConfig, entry: &Entry, warnings: &mut Vec<Problem>) -> Result<Option<String>> {
+        let fields: Fields = input::lenient(&entry.value, &entry.place)?;
+        if fields.ami_family.is_empty() || fields.ami_family.eq_ignore_ascii_case(FAMILY) {
+            return Ok(Self::new(config, entry)?.override_config);
+        }
+        let cause = format!("{}.amiFamily: nodeupd writes user data only for {FAMILY}", entry.place);
+        warnings.push(Problem::new(Code::ConfigUnsupported, cause));
+        labels(fields.labels, &config.name, entry)?;
+        taints(&fields.taints, entry).map(|_| None)
     }
 
     /// For a managed group on its own AMIs, EKS appends the cluster's details, the labels and the taints.

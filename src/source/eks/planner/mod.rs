@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 pub use containerd::PAUSE_IMAGE;
 pub use credentials::CA;
 pub use kubelet::ARGUMENTS;
+pub use reservations::least_reserved_memory;
 use serde_json::Value;
 pub use stock::SYSCTL_FILE;
 

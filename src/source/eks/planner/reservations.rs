@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Context, required};
+use crate::facts::AddressLimits;
 use crate::plan::Builder;
 use crate::problem::{Code, Problem, Result};
 use crate::source::eks::config::EXPRESSION;
@@ -35,6 +36,12 @@ pub fn kube_reserved(cx: &Context, plan: &mut Builder, max_pods: u32) -> Value {
         "memory": format!("{}Mi", mebibytes(max_pods.into())),
         "ephemeral-storage": "1Gi",
     })
+}
+
+/// What this `maxPodsExpression` reserves on the smallest instance type.
+pub fn least_reserved_memory(expression: &str) -> Option<String> {
+    let pods = expression::evaluate(expression, AddressLimits { interfaces: 2, addresses_per_interface: 2 }).ok()?;
+    Some(format!("{}Mi", mebibytes(pods.into())))
 }
 
 /// 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.

@@ -14,8 +14,8 @@ use crate::input::{self, limits, mime};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 
-pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
-pub const KIND: &str = "NodeConfig";
+pub(super) const API_VERSION: &str = "node.eks.aws/v1alpha1";
+pub(super) const KIND: &str = "NodeConfig";
 const GROUP: &str = "node.eks.aws";
 const MEDIA_TYPE: &str = "application/node.eks.aws";
 
@@ -58,7 +58,7 @@ impl Document {
         }
     }
 
-    fn place(&self, line: u64) -> String {
+    pub fn place(&self, line: u64) -> String {
         format!("{}, line {}", self.origin, self.lines_before + line)
     }
 }

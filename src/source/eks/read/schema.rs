@@ -137,7 +137,8 @@ impl Walk<'_> {
             }
             (Toml, Tree::Scalar(Value::String(text))) => *onto = lay_toml(onto.as_str(), text).map_err(invalid)?.into(),
             (List | Flags, Tree::List(items)) => {
-                let mut all = if let (Flags, Value::Array(earlier)) = (shape, onto.take()) { earlier } else { Vec::new() };
+                let mut all =
+                    if let (Flags, Value::Array(earlier)) = (shape, onto.take()) { earlier } else { Vec::new() };
                 for Entry { key: index, line, value: item } in items {
                     all.push(Value::from(""));
                     if let Some(last) = all.last_mut() {
@@ -167,6 +168,7 @@ impl Walk<'_> {
                 Named(inner) => *inner,
                 Fields(fields) => match fields.iter().find(|(name, _)| *name == key) {
                     Some((_, inner)) => *inner,
+                    None if self.layers.warnings.len() >= limits::PROBLEMS => continue,
                     None => {
                         let warning = unknown("key", &key, fields.iter().map(|(name, _)| *name));
                         self.layers.warnings.push(warning.at(path).at(self.document.place(line)));

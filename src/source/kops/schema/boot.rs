@@ -105,7 +105,8 @@ impl BootConfig {
         if pinned.is_empty() || *pinned == found {
             return Ok(());
         }
-        let mut message = format!("the node config's hash is {found}, but NodeupConfigHash is {}", pinned.escape_debug());
+        let mut message =
+            format!("the node config's hash is {found}, but NodeupConfigHash is {}", pinned.escape_debug());
         if input::decode(document).is_ok_and(|text| hash(text.as_bytes()) == *pinned) {
             message += "; it is the pinned text, saved again with another encoding, a byte-order mark, CRLF line ends \
                         or blank lines at its end";

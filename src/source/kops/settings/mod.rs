@@ -17,6 +17,7 @@ use tables::{Kind, Setting};
 pub use value::Value;
 
 use super::release::Release;
+use crate::input::limits;
 use crate::problem::{Code, Problem, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +71,7 @@ impl Settings {
             } else if self.has_rows_under(&key) {
                 let inner = json.as_object().ok_or_else(|| self.invalid(&key, "expected a map"))?;
                 self.read_map(&format!("{key}."), inner)?;
-            } else {
+            } else if self.warnings.len() < limits::PROBLEMS {
                 let message = format!("{}: unknown key", self.place(&key).escape_debug());
                 self.warnings.push(Problem::new(Code::ConfigUnknownKey, message));
             }
@@ -189,6 +190,37 @@ impl Settings {
             flags.extend(wanted.map(|text| format!("--{name}={text}")));
         }
         flags.sort();
+        flags
+    }
+
+    /// Each setting that is a flag in any release: its place, the flag's name and its value. A list or a map gives one
+    /// for each of its items.
+    pub fn as_flags(&self) -> Vec<(String, &'static str, String)> {
+        let mut flags = Vec::new();
+        for row in self.rows() {
+            let (Some(name), Some(value), place) =
+                (row.flag_in_any_release(), self.effective(row), self.place(row.key))
+            else {
+                continue;
+            };
+            match value {
+                Value::List(items) => {
+                    flags.extend(
+                        (0..).zip(items).map(|(index, item)| (format!("{place}[{index}]"), name, item.clone())),
+                    );
+                }
+                Value::Map(entries) => flags.extend(
+                    entries
+                        .iter()
+                        .map(|(key, item)| (format!("{place}.{}", key.escape_debug()), name, format!("{key}={item}"))),
+                ),
+                value => flags.extend(
+                    Some(value.for_flag())
+                        .filter(|text| Some(text.as_str()) != row.unless)
+                        .map(|text| (place, name, text)),
+                ),
+            }
+        }
         flags
     }
 

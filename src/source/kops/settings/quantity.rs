@@ -40,6 +40,10 @@ impl Quantity {
         Some(Self { digits, exponent: exponent - i32::from(u8::try_from(fraction.len()).ok()?), notation })
     }
 
+    pub fn approximately(self) -> f64 {
+        self.digits as f64 * 10_f64.powi(self.exponent)
+    }
+
     /// Without a suffix, as a flag takes it: `150m` is `0.150`.
     pub fn decimal(self) -> String {
         let (sign, digits) = (if self.digits < 0 { "-" } else { "" }, self.digits.unsigned_abs());

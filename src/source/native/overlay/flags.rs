@@ -8,9 +8,6 @@ use crate::node::env;
 use crate::plan::{Builder, File, Format};
 use crate::problem::Result;
 
-/// kops', EKS', and that of a token join.
-const VARIABLES: [&str; 3] = ["DAEMON_ARGS", "NODEADM_KUBELET_ARGS", "KUBELET_FLAGS"];
-
 pub struct Flags {
     file: File,
     variables: BTreeMap<String, String>,
@@ -24,8 +21,8 @@ impl Flags {
     pub fn find(plan: &Builder) -> Option<Self> {
         files(plan).filter(|file| file.format == Format::Env).find_map(|file| {
             let variables = env_file::parse(text_of(file)?);
-            let variable = VARIABLES.into_iter().find(|name| variables.contains_key(*name))?;
-            let words = split(variables.get(variable)?);
+            let variable = env::KUBELET_VARIABLES.into_iter().find(|name| variables.contains_key(*name))?;
+            let words = env::split(variables.get(variable)?);
             let is_value = |word: &str| !word.starts_with('-') || word.parse::<f64>().is_ok();
             let list = words.chunk_by(|_, next| is_value(next)).map(<[_]>::to_vec).collect();
             Some(Self { file: file.clone(), variables, variable, list, changed: false })
@@ -67,42 +64,4 @@ pub fn name_of(flag: &[String]) -> String {
 fn value_of(flag: &[String]) -> String {
     let joined = flag.first().and_then(|word| word.split_once('=')).map(|(_, value)| value);
     joined.or(flag.get(1).map(String::as_str)).unwrap_or_default().to_owned()
-}
-
-/// As systemd splits `$NAME` on a command line.
-fn split(value: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
-    let mut characters = value.chars();
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => word.get_or_insert_default().extend(characters.next()),
-            _ if quote == Some(character) => quote = None,
-            '"' | '\'' if quote.is_none() => {
-                quote = Some(character);
-                word.get_or_insert_default();
-            }
-            ' ' | '\t' | '\n' | '\r' if quote.is_none() => words.extend(word.take()),
-            _ => word.get_or_insert_default().push(character),
-        }
-    }
-    words.extend(word);
-    words
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::node::testing::seeded;
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn written_arguments_are_read_back(words in prop::collection::vec("[-a= \"'\\\\$\té]{0,6}", 0..5)) {
-            let variables = env_file::parse(&env::render([("A", env::arguments(&words))]).unwrap());
-            prop_assert_eq!(split(&variables["A"]), words);
-        }
-    }
 }

@@ -118,6 +118,10 @@ impl Setting {
         self.flag.filter(|_| self.path.is_none() || !release.configures_kubelet_by_file())
     }
 
+    pub fn flag_in_any_release(&self) -> Option<&'static str> {
+        self.flag
+    }
+
     pub fn path(&self, release: Release) -> Option<&'static str> {
         self.path.filter(|_| self.flag.is_none() || release.configures_kubelet_by_file())
     }
