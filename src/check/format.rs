@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::input::tree::Tree;
 use crate::input::yaml::{self, LeadingZero};
-use crate::input::{self, mime};
+use crate::input::{self, Malformed, mime};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::user_data;
 use crate::source::{aks, eks};
@@ -52,7 +52,7 @@ impl Format {
         if mime::boundary(plain).is_some() {
             return Ok(Self::EksNodeConfig);
         }
-        let text = input::text(plain)?;
+        let text = input::text(plain).map_err(Malformed::problem)?;
         let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
         let is_for_cloud_init = ["#!", "#cloud-", "#include"].iter().any(|start| text.trim_start().starts_with(start));
         let unknown = |cause: &str| Problem::new(Code::ConfigInvalid, cause);
@@ -88,7 +88,7 @@ impl Format {
             () if has(&BOOT_MARKS) => Self::KopsBootConfig,
             () if has(&NODE_MARKS) => Self::KopsNodeConfig,
             () => {
-                documents?;
+                documents.map_err(Malformed::problem)?;
                 let cause = "it is none of: kops' boot config, node config or user data; EKS user data; an eksctl \
                              ClusterConfig; an AKS node config; nodeupd's TOML";
                 return Err(Problem::new(Code::ConfigInvalid, cause));

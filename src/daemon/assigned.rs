@@ -53,7 +53,7 @@ impl Assigned {
             (Some(objects::Base::Kops { config, pin, secrets }), Entry::Kops(mut boot)) => {
                 let as_bytes = |text: &Secret<String>| Secret::new(text.expose().clone().into_bytes());
                 let secrets = secrets.as_ref().map(|all| all.iter().map(|(name, it)| (name.clone(), as_bytes(it))));
-                let config = Document { origin: self.origin(), text: config.clone() };
+                let config = Document::new(self.origin(), config.expose().clone().into())?;
                 boot.assign(config, pin, secrets.map(Iterator::collect))?;
                 Ok(Entry::Kops(boot))
             }

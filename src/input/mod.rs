@@ -25,9 +25,9 @@ pub struct Malformed {
     pub cause: String,
 }
 
-impl From<Malformed> for Problem {
-    fn from(Malformed { line, cause }: Malformed) -> Self {
-        invalid(cause).at(format_args!("line {line}"))
+impl Malformed {
+    pub fn problem(self) -> Problem {
+        invalid(self.cause).at(format_args!("line {}", self.line))
     }
 }
 
@@ -38,8 +38,8 @@ fn invalid(cause: impl Into<String>) -> Problem {
 /// The text, however it was saved and wrapped.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     Ok(match unwrap(bytes)? {
-        Cow::Borrowed(plain) => text(plain)?,
-        Cow::Owned(plain) => text(&plain)?.into_owned().into(),
+        Cow::Borrowed(plain) => text(plain).map_err(Malformed::problem)?,
+        Cow::Owned(plain) => text(&plain).map_err(Malformed::problem)?.into_owned().into(),
     })
 }
 

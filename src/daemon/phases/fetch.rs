@@ -96,7 +96,7 @@ async fn load(pass: &Pass<'_>, lead: &Lead) -> Result<(Config, Option<Problem>)>
     let own = native::Snapshot::load(&node.clients, &settings, provider, saved.map(|saved| &saved.own)).await?;
     let config = Config { provider, base, own };
     if saved != Some(&config) {
-        config.on_this_machine()?.plan(false)?;
+        config.on_this_machine()?.plan(false)?.require_fit()?;
     }
     Ok((config, kept_because))
 }

@@ -119,4 +119,4 @@ pub fn too_large() -> String {
 }
 
 /// The most that one asset may be, as served and again as unpacked. The largest real ones are a few hundred MiB.
-pub const LARGEST: u64 = 8 << 30;
+pub const LARGEST: u64 = crate::input::limits::ASSET;

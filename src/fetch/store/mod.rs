@@ -29,7 +29,7 @@ use crate::cloud::{Provider, metadata};
 use crate::problem::{Code, OrProblem, Problem, Result};
 
 /// Configs, keysets and manifests are tens of KiB.
-const LARGEST_OBJECT: usize = 8 << 20;
+const LARGEST_OBJECT: usize = crate::input::limits::SIZE;
 
 const WEB: Service = Service {
     redirects: true,

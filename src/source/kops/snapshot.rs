@@ -1,8 +1,10 @@
 //! All that a plan is made from, in a form that is saved, so that the node can be planned with every source down.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::planner::{self, Inputs, Needs};
