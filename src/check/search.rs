@@ -163,7 +163,7 @@ impl Search {
         finding.message = format!("{}{number}: {text}{shown}", document.origin);
 
         let spot = (index, path);
-        let is_new = !(yields && self.faulty.contains(&spot)) && !is_stand_in && !self.follows_removal(&spot.1, &text);
+        let is_new = !(is_stand_in || (yields && self.faulty.contains(&spot)) || self.follows_removal(&spot.1, &text));
         // A problem without a key loses its line once the document has been written anew.
         let identity = if spot.1.is_empty() { format!("{index} {text}") } else { finding.message.clone() };
         if is_new && self.found.len() < limits::PROBLEMS && self.said.insert(identity) {

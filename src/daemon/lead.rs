@@ -134,7 +134,7 @@ async fn waited_for_scripts(pass: &mut Pass<'_>) -> Result<bool, Halt> {
 /// A config that never ran is no fallback once the source has moved away from it.
 fn is_withdrawn(pass: &Pass<'_>, fetched: &Config, entry: &Entry) -> bool {
     let is_still_pinned = matches!((entry, fetched.base.kops()), (Entry::Kops(boot), Some(fetched))
-        if boot.is_pinned() && boot.config.verify(fetched.config.bytes()).is_ok());
+        if boot.is_pinned() && boot.config.verify(&fetched.config.bytes()).is_ok());
     !entry.led_to(&fetched.base) && !is_still_pinned && pass.node.phases.applied_hash != Some(fetched.hash())
 }
 

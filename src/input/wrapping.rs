@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use flate2::read::MultiGzDecoder;
 
 use super::text::from_utf16;
-use super::{invalid, limits};
+use super::{Malformed, invalid, limits};
 use crate::problem::{Code, OrProblem, Result};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -32,7 +32,7 @@ pub fn unwrap_within<'a>(bytes: &'a [u8], room: &mut usize) -> Result<Cow<'a, [u
     }
     let mut bytes = Cow::Borrowed(bytes.strip_prefix(BOM).unwrap_or(bytes));
     for _ in 0..=limits::LAYERS {
-        if let Some(text) = from_utf16(&bytes)? {
+        if let Some(text) = from_utf16(&bytes).map_err(Malformed::problem)? {
             bytes = text.trim_start_matches('\u{feff}').as_bytes().to_vec().into();
         }
         let mut inner = match base64(&bytes).filter(|decoded| is_meant(decoded)) {

@@ -50,7 +50,7 @@ pub struct Planned {
     pub admission: Option<Expected>,
     pub warnings: Vec<Problem>,
     /// Those of the warnings with which kubelet is certain not to start.
-    fatal: Vec<Problem>,
+    pub fatal: Vec<Problem>,
 }
 
 impl Planned {

@@ -1,11 +1,11 @@
 //! Objects and credentials that are local files.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::LARGEST_OBJECT;
+use crate::input;
 use crate::problem::{Code, OrProblem, Problem, Result};
 
 pub async fn read(path: PathBuf) -> Result<Option<Vec<u8>>> {
@@ -14,6 +14,7 @@ pub async fn read(path: PathBuf) -> Result<Option<Vec<u8>>> {
     match read.or_problem(Code::StoreUnreachable, &place)? {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error).or_problem(Code::StoreDenied, place),
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => Err(error).or_problem(Code::ConfigInvalid, place),
         read => read.map(Some).or_problem(Code::StoreUnreachable, place),
     }
 }
@@ -32,13 +33,5 @@ pub fn no_credentials(path: &str) -> Problem {
 fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     // Without the flag, opening a pipe would wait for a writer.
     let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
-    if file.metadata()?.is_file() { read_limited(file) } else { Err(io::Error::other("not a regular file")) }
-}
-
-pub fn read_limited(from: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if from.take(LARGEST_OBJECT as u64 + 1).read_to_end(&mut bytes)? > LARGEST_OBJECT {
-        return Err(io::Error::other(format!("larger than {LARGEST_OBJECT} bytes")));
-    }
-    Ok(bytes)
+    if file.metadata()?.is_file() { input::read_all(file) } else { Err(io::Error::other("not a regular file")) }
 }

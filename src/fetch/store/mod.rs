@@ -189,7 +189,7 @@ impl Stores {
 /// An object that was stored with `Content-Encoding: gzip` is served so, whatever the request accepts.
 fn decoded(mut reply: Reply) -> Result<Reply> {
     if reply.header("content-encoding").is_some_and(|encoding| encoding.eq_ignore_ascii_case("gzip")) {
-        let inflated = file::read_limited(flate2::bufread::MultiGzDecoder::new(reply.body.as_slice()));
+        let inflated = crate::input::read_all(flate2::bufread::MultiGzDecoder::new(reply.body.as_slice()));
         reply.body = inflated.or_problem(Code::StoreUnreachable, super::http::shown(&reply.url))?;
     }
     Ok(reply)

@@ -61,7 +61,7 @@ impl Boot {
     /// Moves the pin, and gives the node config that it pins.
     pub fn assign(&mut self, config: Document, pin: &str, secrets: Option<Blobs>) -> Result<()> {
         pin.clone_into(&mut self.config.nodeup_config_hash);
-        self.config.verify(config.bytes()).map_err(|problem| problem.at(&config.origin))?;
+        self.config.verify(&config.bytes()).map_err(|problem| problem.at(&config.origin))?;
         self.assigned = Some(Assigned { config, secrets });
         Ok(())
     }
