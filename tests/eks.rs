@@ -241,8 +241,8 @@ proptest! {
         for (index, byte) in edits {
             *index.get_mut(&mut bytes) = byte;
         }
-        if let Err(problem) = eks::check("input", &bytes) {
-            prop_assert!(problem.message.starts_with("input"), "{}", problem);
+        for finding in nodeupd::check::check("input", &bytes).findings {
+            prop_assert!(finding.message.starts_with("input"), "{}", finding.message);
         }
     }
 }

@@ -68,7 +68,7 @@ enum Command {
     Pause,
     /// End a pause
     Resume,
-    /// Validate a kops config, an EKS NodeConfig, an AKS node config or nodeupd's TOML, offline
+    /// Report all that is wrong with a config or user data in any format, offline
     Check(check::Arguments),
     /// Print the JSON Schema of nodeupd's TOML
     Schema(schema::Arguments),

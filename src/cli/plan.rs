@@ -1,6 +1,5 @@
 //! `nodeupd plan`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -14,6 +13,7 @@ use crate::digest::Digest;
 use crate::engine::{self, Change};
 use crate::facts::{self, Facts};
 use crate::fetch::store::Location;
+use crate::input;
 use crate::plan::Concern;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::report::history::write_concerns;
@@ -131,7 +131,7 @@ async fn from_documents(source: Location, facts: &Facts, arguments: &Arguments) 
     let toml = source.local_path().filter(|path| is_toml(path));
     let mut settings = Settings::default();
     for path in toml.into_iter().chain(arguments.overlay.as_deref()) {
-        let text = fs::read_to_string(path).or_problem(Code::ConfigMissing, path.display())?;
+        let text = input::read_text(path, Code::SettingsInvalid)?;
         settings = settings.with(path.display(), &text)?;
     }
     let entry = if toml.is_some() { Entry::Native } else { Entry::read(&clients, &source).await? };

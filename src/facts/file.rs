@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
+use crate::input;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::{Secret, shapes};
 
@@ -27,8 +28,8 @@ struct Versioned {
 }
 
 pub fn load(path: &Path) -> Result<Facts> {
-    let text = fs::read_to_string(path).or_problem(Code::FactsUnavailable, path.display())?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+    let text = &input::read_text(path, Code::FactsUnavailable)?;
+    input::limits::check_marks(text).map_err(|cause| Problem::new(Code::FactsUnavailable, cause).at(path.display()))?;
     let Header { version } = serde_json::from_str(text).or_problem(Code::FactsUnavailable, path.display())?;
     if version > VERSION {
         let cause = format!("has format {version}, and this nodeupd reads up to {VERSION}");

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Call, Directory, File, Id, Image, ImageSource, Kind, Resource, Spec, Unit, Unpack};
+use super::precedence::order_units;
+use super::{Call, Directory, File, Id, Image, ImageSource, Kind, Resource, Spec, Unpack};
 use crate::problem::{Code, Problem, Result};
 
 type Resources = BTreeMap<Id, Resource>;
@@ -15,14 +16,7 @@ pub(super) fn order(mut resources: Resources) -> Result<Vec<Resource>> {
     }
     let mut graph = Graph::new(&resources)?;
     let ids: Vec<Id> = resources.keys().cloned().collect();
-    for (position, resource) in resources.values().enumerate() {
-        if let Spec::Unit(unit) = &resource.spec {
-            // What itself waits for the unit, as a certificate may wait for a name service, cannot come before it.
-            let later = graph.dependents(position);
-            let earlier = resources.values().enumerate().filter(|(_, other)| precedes(other, unit));
-            graph.add_needs(position, earlier.map(|(other, _)| other).filter(|other| !later.contains(other)));
-        }
-    }
+    order_units(&resources.values().collect::<Vec<_>>(), &mut graph);
     let sorted = graph.sort().map_err(|cycle| {
         let names: Vec<_> = cycle.iter().filter_map(|position| ids.get(*position)).map(Id::to_string).collect();
         Problem::new(Code::PlanConflict, format!("each of these waits for the next: {}", names.join(", ")))
@@ -34,24 +28,6 @@ pub(super) fn order(mut resources: Resources) -> Result<Vec<Resource>> {
         Some(resource)
     };
     Ok(sorted.into_iter().filter_map(take).collect())
-}
-
-/// A unit starts once the machine is set up. An awaited mount unit is part of that set-up, so it waits only for unit
-/// files. One in the background is a user's, and may need any package or file.
-fn precedes(other: &Resource, unit: &Unit) -> bool {
-    if other.restarts.contains(&unit.name) || other.spec.is_unit_file() {
-        return true;
-    }
-    if !other.only_before.is_empty() {
-        return other.only_before.contains(&unit.name);
-    }
-    let is_mount = |unit: &Unit| unit.awaited && unit.name.suffix() == "mount";
-    match &other.spec {
-        _ if is_mount(unit) => false,
-        Spec::Unit(other) => is_mount(other),
-        Spec::Asset(_) | Spec::Certificate(_) | Spec::Image(_) | Spec::Call(_) => false,
-        _ => true,
-    }
 }
 
 /// The assets and certificates that it is made from.
@@ -104,61 +80,71 @@ fn containers(path: &Path) -> Vec<Id> {
     path.ancestors().skip(1).flat_map(|above| kinds.map(|kind| Id::of_path(kind, above))).collect()
 }
 
-/// The needs of each resource, by position.
-struct Graph(Vec<BTreeSet<usize>>);
+/// The needs of each resource, by position, and what needs it.
+pub(super) struct Graph {
+    needs: Vec<BTreeSet<usize>>,
+    needed_by: Vec<Vec<usize>>,
+}
 
 impl Graph {
     fn new(resources: &Resources) -> Result<Self> {
         let positions: BTreeMap<_, _> = resources.keys().zip(0..).collect();
-        let needs = resources.values().map(|resource| {
-            let missing =
-                |need| Problem::new(Code::PlanConflict, format!("{} needs {need}, which is not planned", resource.id));
-            resource.needs.iter().map(|need| positions.get(need).copied().ok_or_else(|| missing(need))).collect()
-        });
-        needs.collect::<Result<_>>().map(Self)
+        let mut graph =
+            Self { needs: vec![BTreeSet::new(); positions.len()], needed_by: vec![Vec::new(); positions.len()] };
+        for (position, resource) in resources.values().enumerate() {
+            for need in &resource.needs {
+                let missing =
+                    || Problem::new(Code::PlanConflict, format!("{} needs {need}, which is not planned", resource.id));
+                graph.add_need(position, *positions.get(need).ok_or_else(missing)?);
+            }
+        }
+        Ok(graph)
     }
 
     fn needs_of(&self, position: usize) -> impl Iterator<Item = usize> {
-        self.0.get(position).into_iter().flatten().copied()
+        self.needs.get(position).into_iter().flatten().copied()
     }
 
-    fn add_needs(&mut self, position: usize, needs: impl Iterator<Item = usize>) {
-        if let Some(existing) = self.0.get_mut(position) {
-            existing.extend(needs);
+    pub fn needing(&self, position: usize) -> &[usize] {
+        self.needed_by.get(position).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn add_need(&mut self, position: usize, need: usize) {
+        if let (Some(needs), Some(needed_by)) = (self.needs.get_mut(position), self.needed_by.get_mut(need))
+            && needs.insert(need)
+        {
+            needed_by.push(position);
         }
     }
 
-    /// The resource itself, and all that waits for it, however indirectly.
-    fn dependents(&self, position: usize) -> BTreeSet<usize> {
-        let mut found = BTreeSet::from([position]);
-        let mut open = vec![position];
+    /// These resources, and all that waits for them, however indirectly.
+    pub fn dependents(&self, mut open: Vec<usize>) -> BTreeSet<usize> {
+        let mut found: BTreeSet<_> = open.iter().copied().collect();
         while let Some(next) = open.pop() {
-            let direct = self.0.iter().enumerate().filter(|(_, needs)| needs.contains(&next));
-            open.extend(direct.map(|(other, _)| other).filter(|other| found.insert(*other)));
+            open.extend(self.needing(next).iter().filter(|other| found.insert(**other)));
         }
         found
     }
 
-    /// The positions in an order that meets all needs, or else a cycle.
+    /// The positions in an order that meets all needs, or else a cycle. It sweeps over the positions again and again,
+    /// and takes each as soon as it can.
     fn sort(&self) -> Result<Vec<usize>, Vec<usize>> {
+        let mut unmet: Vec<_> = self.needs.iter().map(BTreeSet::len).collect();
+        let mut ready: BTreeSet<_> =
+            (0..).zip(&unmet).filter(|(_, count)| **count == 0).map(|(at, _)| (0, at)).collect();
         let mut sorted = Vec::new();
-        let mut placed = BTreeSet::new();
-        let mut left: Vec<_> = (0..self.0.len()).collect();
-        while let Some(&first) = left.first() {
-            let before = left.len();
-            left.retain(|&position| {
-                let ready = self.needs_of(position).all(|need| placed.contains(&need));
-                if ready {
-                    placed.insert(position);
-                    sorted.push(position);
-                }
-                !ready
-            });
-            if left.len() == before {
-                return Err(self.cycle_from(first, &placed));
+        while let Some((sweep, position)) = ready.pop_first() {
+            sorted.push(position);
+            for &other in self.needing(position) {
+                let Some(count) = unmet.get_mut(other) else { continue };
+                *count -= 1;
+                ready.extend((*count == 0).then_some((sweep + usize::from(other < position), other)));
             }
         }
-        Ok(sorted)
+        match unmet.iter().position(|count| *count > 0) {
+            Some(first) => Err(self.cycle_from(first, &sorted.into_iter().collect())),
+            None => Ok(sorted),
+        }
     }
 
     fn cycle_from(&self, start: usize, placed: &BTreeSet<usize>) -> Vec<usize> {

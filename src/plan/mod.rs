@@ -10,6 +10,7 @@ mod id;
 mod mark;
 mod outline;
 mod partial;
+mod precedence;
 mod resource;
 mod system;
 mod unit;
