@@ -36,6 +36,7 @@ use std::sync::{Arc, Mutex};
 pub use change::{Action, Change, Outcome};
 pub use drift::{Drift, Repair, Sighting, UnitLinks};
 use ledger::Ledger;
+pub use meaning::is_same as is_same_meaning;
 use pass::Pass;
 pub use policy::{OnFailure, Policy, assets_of};
 pub use preview::preview_blank;

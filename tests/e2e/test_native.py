@@ -148,9 +148,22 @@ def test_a_mount_comes_back_with_its_files(machine):
 
 
 def test_nodeupd_knows_each_key_that_kubelet_has(machine):
-    keys = "".join(f"{key} = 0\n" for key in running_config(machine, machine.node.name))
-    machine.node.write("/tmp/keys.toml", f"[kubelet.config]\n{keys}")
-    machine.node.run("nodeupd check /tmp/keys.toml")
+    spec = {"kubelet": {"config": running_config(machine, machine.node.name)}}
+    machine.node.write("/tmp/keys.json", json.dumps({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}))
+    machine.node.run("nodeupd check /tmp/keys.json")
+
+    machine.node.write("/tmp/keys.toml", "[kubelet.config]\n" + "".join(f"{key} = 0\n" for key in spec["kubelet"]["config"]))
+    assert "unknown key" not in machine.node.attempt("nodeupd check /tmp/keys.toml").stderr
+
+
+def test_nodeupd_knows_each_flag_that_kubelet_has(machine):
+    flags = re.findall(r"(?m)^ +(--[a-z0-9-]+)", machine.node.run("kubelet --help"))
+    flags = [f"{flag}=0" for flag in flags if flag != "--version"]
+    machine.node.write("/tmp/flags.toml", f"kubelet.flags = {json.dumps(flags)}")
+    version = machine.node.run("kubelet --version").split()[1]
+    said = machine.node.attempt(f"nodeupd check /tmp/flags.toml --kubelet-version {version}").stderr
+    assert len(flags) > 100
+    assert not re.search("unknown flag|was removed", said), said
 
 
 def test_a_new_hook_runs_alone_and_kubelet_follows_a_new_address(machine, cluster):

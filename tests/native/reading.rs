@@ -18,8 +18,8 @@ const MISTAKES: &[(&str, &str)] = &[
     ("\n[file]", "write [[file]]"),
     ("\n[[kubelet]]", "write [kubelet]"),
     ("[daemon]\nkeep_revisions = 1", "at least 2"),
-    ("[daemon]\ndrift = '@'", "expected \"repair\" or \"report\""),
-    ("[daemon]\nspread_seconds = '@, expected @'", "expected a whole number"),
+    ("[daemon]\ndrift = 'never'", "expected \"repair\" or \"report\""),
+    ("[daemon]\nspread_seconds = 'a, expected b'", "expected a whole number"),
     ("[daemon]\nsource = '/${fact.zone}'", "facts cannot be used"),
     ("[cluster]\ntoken = '@'", "expected a bootstrap token"),
     ("[cluster]\ntoken = \"@", ""),
@@ -35,7 +35,7 @@ const MISTAKES: &[(&str, &str)] = &[
     ("[sysctl]\nnet.a = \"1\\nkernel.b = 2\"", "sysctl.\"net.a\": expected"),
     ("[sysctl]\n'a=b' = 1", "kernel setting"),
     ("[system]\npackages = ['--purge']", "one word"),
-    ("[[file]]\ncontent = ''\npath = 'a/@'", "absolute path"),
+    ("[[file]]\ncontent = ''\npath = 'a/b'", "absolute path"),
     ("[[file]]\npath = '/a'\ncontent = ''\nmode = 644", "expected text in quotes"),
     ("[[file]]\npath = '/a'\ncontent = ''\nmode = '0999'", "octal"),
     ("\nfile = [{ path = '/a' }]", "one of content, base64 and url"),
@@ -49,7 +49,7 @@ const MISTAKES: &[(&str, &str)] = &[
 ];
 
 #[test]
-fn a_mistake_is_named_by_line_and_key_without_its_value() {
+fn a_mistake_is_named_by_line_and_key_without_a_secret() {
     for (toml, expected) in MISTAKES {
         let (passed, said) =
             nodeupd(&["check", "a.toml"], &toml.replace("@@", "@\0").replace('@', MARKER).replace('\0', "@"));

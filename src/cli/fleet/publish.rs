@@ -65,7 +65,7 @@ pub async fn main(cluster: &Cluster, arguments: &Arguments) -> Result<ExitCode> 
 async fn judge(Arguments { file, store, group, .. }: &Arguments) -> Result<(Option<Content>, Vec<Finding>)> {
     if let Some(path) = file {
         let origin = path.display().to_string();
-        return Ok(Content::judge(&origin, &std::fs::read(path).or_problem(Code::ConfigMissing, &origin)?));
+        return Ok(Content::judge(&origin, &crate::input::read(path).or_problem(Code::ConfigMissing, &origin)?));
     }
     let found = Found::in_store(&Clients::default().stores, store.as_deref().unwrap_or_default(), group).await?;
     let missing = || Problem::new(Code::StoreObjectMissing, format!("the store has no instance group {group}"));

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use callback::challenge_in;
 pub use discovery::register;
 use url::Url;
 pub use wire::NodeConfig;

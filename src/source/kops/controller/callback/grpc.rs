@@ -88,13 +88,18 @@ async fn answer(request: Request<RecvStream>, challenges: Option<&Challenges>) -
     Ok(ChallengeResponse { challenge_response })
 }
 
-/// A message follows a flag, which is 0 if it is not compressed, and its length.
 async fn read(mut body: RecvStream) -> Option<ChallengeRequest> {
     let mut bytes = Vec::new();
     while let Some(chunk) = body.data().await {
         bytes.extend(chunk.ok().filter(|chunk| bytes.len() + chunk.len() <= LARGEST_REQUEST)?);
     }
+    let (challenge_id, challenge_random) = challenge_in(&bytes)?;
+    Some(ChallengeRequest { challenge_id, challenge_random })
+}
+
+/// Its ID and its random bytes. A message follows a flag, which is 0 if it is not compressed, and its length.
+pub fn challenge_in(bytes: &[u8]) -> Option<(String, Vec<u8>)> {
     let ([0, length @ ..], message) = bytes.split_first_chunk::<5>()? else { return None };
     let whole = u32::try_from(message.len()) == Ok(u32::from_be_bytes(*length));
-    ChallengeRequest::decode(message).ok().filter(|_| whole)
+    ChallengeRequest::decode(message).ok().filter(|_| whole).map(|asked| (asked.challenge_id, asked.challenge_random))
 }
