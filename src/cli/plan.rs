@@ -15,7 +15,7 @@ use crate::facts::{self, Facts};
 use crate::fetch::store::Location;
 use crate::input;
 use crate::plan::Concern;
-use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::problem::{Code, Problem, Result};
 use crate::report::history::write_concerns;
 use crate::report::scrub::Scrubber;
 use crate::report::status::Finding;

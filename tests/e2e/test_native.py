@@ -149,10 +149,14 @@ def test_a_mount_comes_back_with_its_files(machine):
 
 def test_nodeupd_knows_each_key_that_kubelet_has(machine):
     spec = {"kubelet": {"config": running_config(machine, machine.node.name)}}
-    machine.node.write("/tmp/keys.json", json.dumps({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}))
+    machine.node.write(
+        "/tmp/keys.json", json.dumps({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec})
+    )
     machine.node.run("nodeupd check /tmp/keys.json")
 
-    machine.node.write("/tmp/keys.toml", "[kubelet.config]\n" + "".join(f"{key} = 0\n" for key in spec["kubelet"]["config"]))
+    machine.node.write(
+        "/tmp/keys.toml", "[kubelet.config]\n" + "".join(f"{key} = 0\n" for key in spec["kubelet"]["config"])
+    )
     assert "unknown key" not in machine.node.attempt("nodeupd check /tmp/keys.toml").stderr
 
 
