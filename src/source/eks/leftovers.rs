@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use super::Snapshot;
 use super::config::Config;
 use super::planner::CA;
-use super::read::encoding;
 use crate::node::admission::CERT_DIR;
 use crate::pki;
 use crate::problem::{Code, Problem};
@@ -27,7 +26,7 @@ impl Snapshot {
     }
 
     fn new_ca(&self) -> Option<String> {
-        let ca = encoding::base64(Config::valid(&self.input).ok()?.spec.cluster.certificate_authority.as_bytes());
+        let ca = crate::input::base64(Config::valid(&self.input).ok()?.spec.cluster.certificate_authority.as_bytes());
         let ca = String::from_utf8(ca?).ok()?;
         (fs::read_to_string(CA).ok().as_ref() != Some(&ca)).then_some(ca)
     }
