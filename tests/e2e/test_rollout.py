@@ -92,15 +92,15 @@ class Rollouts:
         decode = lambda secret: json.loads(base64.b64decode(secret["data"]["revision.json"]))  # noqa: E731
         return {secret["metadata"]["name"].rpartition("-")[2]: decode(secret) for secret in found}
 
-    def pod(self, node, **metadata):
+    def pod(self, node, pods=PODS, **metadata):
         name = f"pod-{secrets.token_hex(3)}"
-        self.cluster.api("POST", PODS, {"metadata": {"name": name} | metadata, "spec": pod_spec(nodeName=node)})
+        self.cluster.api("POST", pods, {"metadata": {"name": name} | metadata, "spec": pod_spec(nodeName=node)})
         status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-        self.cluster.api("PATCH", f"{PODS}/{name}/status", {"status": status})
+        self.cluster.api("PATCH", f"{pods}/{name}/status", {"status": status})
         return name
 
     def pods_on(self, node):
-        found = self.cluster.api("GET", f"{PODS}?fieldSelector=spec.nodeName%3D{node}")["items"]
+        found = self.cluster.api("GET", f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")["items"]
         return {pod["metadata"]["name"] for pod in found}
 
     def guarded_pod(self, node):
@@ -192,7 +192,7 @@ def test_control_planes_go_one_by_one_across_groups_and_before_workers(idle):
     assert idle.sim.peaks[CONTROL_PLANE] == 1
 
 
-def test_a_drain_honours_a_budget_and_spares_the_nodes_own_pods(r):
+def test_a_drain_honours_a_budget_and_spares_the_nodes_own_pods_and_the_controllers(r):
     group, (node, cordoned) = r.group(2)
     labels = {"app": group}
     template = {"metadata": {"labels": labels}, "spec": pod_spec(nodeSelector={"kubernetes.io/hostname": node})}
@@ -200,6 +200,7 @@ def test_a_drain_honours_a_budget_and_spares_the_nodes_own_pods(r):
     r.cluster.api("POST", DAEMON_SETS, {"metadata": {"name": group}, "spec": spec})
     own = wait_for("the DaemonSet's pod", lambda: r.pods_on(node))
     own.add(r.pod(node, annotations={"kubernetes.io/config.mirror": "1"}))
+    own.add(controller := r.pod(node, f"{OBJECTS}/pods"))
     guarded = r.guarded_pod(node)
     r.pod(node)
     r.pod(cordoned)
@@ -219,6 +220,7 @@ def test_a_drain_honours_a_budget_and_spares_the_nodes_own_pods(r):
     assert [r.cluster.node(name)["spec"].get("unschedulable") for name in (node, cordoned)] == [None, True]
     r.sim.wait("no mark", lambda: all(len(r.sim.nodes[name].labels) == 3 for name in (node, cordoned)))
     r.cluster.api("DELETE", f"{DAEMON_SETS}/{group}")
+    r.cluster.api("DELETE", f"{OBJECTS}/pods/{controller}")
 
 
 def test_a_blocked_drain_is_given_up_at_a_pause_at_the_deadline_and_with_its_group(r):

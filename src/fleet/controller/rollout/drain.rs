@@ -12,6 +12,7 @@ use kube::core::PartialObjectMeta;
 use kube::{Api, Client};
 
 use crate::fleet::client::{self, OrApiProblem};
+use crate::fleet::objects::NAMESPACE;
 use crate::problem::Result;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
@@ -83,17 +84,20 @@ async fn evict_all(client: Client, node: String) -> Result<Drained> {
     let running = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
     let all = Api::<PartialObjectMeta<Pod>>::all(client.clone());
     let listed = all.list(&ListParams::default().fields(&running)).await.or_api("list its pods")?;
-    let pods: Vec<_> = listed.items.into_iter().map(|pod| pod.metadata).filter(|pod| !belongs_to_node(pod)).collect();
+    let pods: Vec<_> = listed.items.into_iter().map(|pod| pod.metadata).filter(|pod| !is_spared(pod)).collect();
     let evictions: Vec<_> = pods.iter().map(|pod| evict(&client, pod).boxed()).collect();
     let refusals: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
     refusals.into_iter().collect::<Result<()>>()?;
     Ok(pods.first().map_or(Drained::Fully, |pod| Drained::Not(format!("the pod {} has not ended", shown(pod)))))
 }
 
-/// It would come back at once.
-fn belongs_to_node(pod: &ObjectMeta) -> bool {
+/// A node's own pods would come back at once. The controller's may have nowhere else to go, as with one control plane,
+/// and then nothing would ever uncordon the node.
+fn is_spared(pod: &ObjectMeta) -> bool {
     let mut controllers = pod.owner_references.iter().flatten().filter(|owner| owner.controller == Some(true));
-    controllers.any(|owner| owner.kind == "DaemonSet") || pod.annotations.iter().any(|all| all.contains_key(MIRROR))
+    pod.namespace.as_deref() == Some(NAMESPACE)
+        || controllers.any(|owner| owner.kind == "DaemonSet")
+        || pod.annotations.iter().any(|all| all.contains_key(MIRROR))
 }
 
 async fn evict(client: &Client, pod: &ObjectMeta) -> Result<()> {
