@@ -8,11 +8,10 @@ use serde::Serialize;
 
 use super::Output;
 use crate::check::{self, Format, Machine, Place, Verdict};
-use crate::input;
+use crate::input::{self, Quantity};
 use crate::node::version::Version;
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
-use crate::source::kops::settings::Quantity;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use tokio::runtime::Builder;
 
-use crate::host::env_file;
+use crate::input::env_file;
 use crate::problem::{Code, OrProblem, Result};
 
 /// The files that `nodeupd.service` reads, in its order.

@@ -7,8 +7,8 @@ use futures_util::future::BoxFuture;
 
 use crate::cloud::Cloud;
 use crate::cloud::aws::Aws;
-use crate::engine::{Remote, SigningRequest};
-use crate::pki::Credential;
+use crate::engine::Remote;
+use crate::pki::{Credential, SigningRequest};
 use crate::plan::Call;
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::BootConfig;

@@ -40,7 +40,7 @@ pub use meaning::is_same as is_same_meaning;
 use pass::Pass;
 pub use policy::{OnFailure, Policy, assets_of};
 pub use preview::preview_blank;
-pub use remote::{Remote, SigningRequest};
+pub use remote::Remote;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::fetch::assets::Cache;

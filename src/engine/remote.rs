@@ -4,19 +4,9 @@ use std::collections::BTreeMap;
 
 use futures_util::future::BoxFuture;
 
-use crate::pki::Credential;
-use crate::plan::{Call, RemoteIssuer};
+use crate::pki::{Credential, SigningRequest};
+use crate::plan::Call;
 use crate::problem::Result;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct SigningRequest {
-    pub name: String,
-    pub signer: String,
-    pub keypair: String,
-    pub issuer: RemoteIssuer,
-    /// SubjectPublicKeyInfo, as PEM.
-    pub public_key: String,
-}
 
 pub trait Remote: Send + Sync {
     /// Gives a PEM certificate under each request's name.

@@ -3,7 +3,6 @@
 pub mod accounts;
 pub mod cri;
 pub mod disks;
-pub mod env_file;
 pub mod files;
 mod folder;
 pub mod hosts;

@@ -1,10 +1,14 @@
 //! From what people type and save to text and trees, within limits. Every format is read through here.
 
+mod duration;
+pub mod env_file;
 pub mod limits;
 pub mod mime;
+mod quantity;
 mod text;
 pub mod toml;
 pub mod tree;
+pub mod typed;
 mod wrapping;
 pub mod yaml;
 
@@ -14,6 +18,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
+pub use duration::Duration;
+pub use quantity::Quantity;
 pub use text::{text, tidy};
 pub use wrapping::{base64, unwrap, unwrap_within};
 

@@ -64,7 +64,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::host::env_file;
+    use crate::input::env_file;
     use crate::node::testing::seeded;
 
     proptest! {

@@ -17,6 +17,7 @@ pub use scan::{Validity, scan, validities};
 use serde::{Deserialize, Serialize};
 use x509_parser::certificate::X509Certificate;
 
+use crate::plan::RemoteIssuer;
 use crate::secret::Secret;
 
 /// A certificate and its key, both PEM.
@@ -24,6 +25,17 @@ use crate::secret::Secret;
 pub struct Credential {
     pub certificate: String,
     pub key: Secret<String>,
+}
+
+/// A key for another machine to sign.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SigningRequest {
+    pub name: String,
+    pub signer: String,
+    pub keypair: String,
+    pub issuer: RemoteIssuer,
+    /// SubjectPublicKeyInfo, as PEM.
+    pub public_key: String,
 }
 
 const CERTIFICATE: &str = "CERTIFICATE";

@@ -11,9 +11,9 @@ use serde_json::Value;
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use crate::input::limits;
+use crate::input::typed::from_tree;
 use crate::input::yaml::{self, LeadingZero};
 use crate::problem::{Code, Problem, Result};
-use crate::source::kops::schema::from_tree;
 
 pub fn invalid(place: impl fmt::Display, cause: impl fmt::Display) -> Problem {
     Problem::new(Code::InputInvalid, format!("{place}: {cause}"))

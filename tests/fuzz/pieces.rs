@@ -2,7 +2,8 @@
 
 use nodeupd::engine::is_same_meaning;
 use nodeupd::fetch::store::Location;
-use nodeupd::host::{env_file, hosts, sysctl};
+use nodeupd::host::{hosts, sysctl};
+use nodeupd::input::{Duration, Quantity, env_file};
 use nodeupd::node::env;
 use nodeupd::node::labels::{self, Label, Taint};
 use nodeupd::node::unit::UnitFile;
@@ -10,7 +11,6 @@ use nodeupd::node::version::Version;
 use nodeupd::plan::{Format, Hosts};
 use nodeupd::settings::placeholders;
 use nodeupd::source::kops::controller::challenge_in;
-use nodeupd::source::kops::settings::{Duration, Quantity};
 use nodeupd::source::kubelet_rules::{Given, Machine};
 use serde_json::json;
 

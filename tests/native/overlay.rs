@@ -1,7 +1,7 @@
 //! Settings laid over another source's plan.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeupd::host::env_file;
+use nodeupd::input::env_file;
 use nodeupd::plan::{Builder, File, Format, Id, Kind, Plan};
 use nodeupd::problem::Code;
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use std::{env, fs};
 use super::flags::Flags;
 use crate::cli::absolute_source;
 use crate::cli::install::{Installation, own_path};
-use crate::host::env_file;
+use crate::input::env_file;
 use crate::node;
 use crate::problem::{Code, OrProblem, Result};
 use crate::settings;

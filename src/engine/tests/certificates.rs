@@ -10,8 +10,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use time::{Duration, OffsetDateTime};
 
 use super::{Machine, plan};
-use crate::engine::{Engine, Remote, SigningRequest};
-use crate::pki::Credential;
+use crate::engine::{Engine, Remote};
+use crate::pki::{Credential, SigningRequest};
 use crate::plan::{Call, Certificate, File, Format, Issuer, LocalIssuer, Part, Plan, Purpose, RemoteIssuer};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;

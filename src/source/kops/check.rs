@@ -3,16 +3,17 @@
 use super::boot::Boot;
 use super::release::Release;
 use super::release_choice;
-use super::schema::{self, BootConfig, NodeupConfig};
+use super::schema::{BootConfig, NodeupConfig};
 use super::settings::{Component, Settings};
 use super::snapshot::{Blobs, ChosenRelease, Document, Snapshot};
 use crate::facts::{Arch, Facts};
+use crate::input::typed;
 use crate::problem::{Code, Problem, Result};
 use crate::source::kubelet_rules::{Given, Machine};
 
 /// Adds its warnings, also if it is not valid.
 pub fn boot_config(document: Document, warnings: &mut Vec<Problem>) -> Result<()> {
-    warnings.extend(document.placed(schema::parse::<BootConfig>(document.text.expose().as_bytes()))?.1);
+    warnings.extend(document.placed(typed::parse::<BootConfig>(document.text.expose().as_bytes()))?.1);
     Boot::parse(document).map(drop)
 }
 

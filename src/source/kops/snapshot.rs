@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::planner::{self, Inputs, Needs};
 use super::release::Release;
-use super::schema::{BootConfig, NodeupConfig, Parsed};
+use super::schema::{BootConfig, NodeupConfig};
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
 use crate::input;
+use crate::input::typed::Parsed;
 use crate::plan::Plan;
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Given, Machine, Objection};
+use crate::input::Quantity;
 use crate::problem::Code;
 use crate::settings::closest;
-use crate::source::kops::settings::Quantity;
 
 const MIB: f64 = (1 << 20) as f64;
 /// A node that keeps this share of anything from its pods is starved.

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{Objection, Setting};
+use crate::input::Duration;
 use crate::settings::{kubelet_keys, squashed};
-use crate::source::kops::settings::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Given, Machine, Objection};
 use crate::facts::Hardware;
-use crate::host::env_file;
+use crate::input::env_file;
 use crate::node::env;
 use crate::node::version::Version;
 use crate::plan::{Content, File, Format, Plan, Spec};

@@ -1,8 +1,8 @@
 //! From the spellings in manifests to those that the API takes.
 
+use crate::input::{Duration, Quantity};
 use crate::node::labels::MAX_LENGTH;
 use crate::problem::Result;
-use crate::source::kops::settings::{Duration, Quantity};
 use crate::userdata::input::{TaintFields, invalid, require};
 
 const MIB: f64 = 1024.0 * 1024.0;

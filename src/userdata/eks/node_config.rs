@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 use serde_saphyr::options::DuplicateKeyPolicy;
 
 use super::Release;
+use crate::input::typed::{Parsed, from_tree};
 use crate::problem::{Problem, Result};
-use crate::source::kops::schema::{Parsed, from_tree};
 use crate::userdata::input::{self, at, require, warning};
 
 const API_VERSION: &str = "node.eks.aws/v1alpha1";

@@ -16,7 +16,7 @@ use url::Url;
 pub use wire::NodeConfig;
 
 use crate::cloud::Cloud;
-use crate::engine::SigningRequest;
+use crate::pki::SigningRequest;
 use crate::problem::Result;
 
 #[derive(Clone, Debug, Default)]

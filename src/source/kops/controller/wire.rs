@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::engine::SigningRequest;
+use crate::pki::SigningRequest;
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 

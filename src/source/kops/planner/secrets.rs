@@ -5,9 +5,10 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
 use super::{Context, Needs};
+use crate::input::typed;
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
-use crate::source::kops::schema::{self, BootConfig, NodeupConfig};
+use crate::source::kops::schema::{BootConfig, NodeupConfig};
 
 const REGISTRY_LOGINS: &str = "dockerconfig";
 
@@ -49,7 +50,7 @@ impl Context<'_> {
             return Ok(self.node_secrets.get(name).map(|secret| secret.expose().clone()));
         }
         let Some(object) = location(self.config, name).and_then(|at| self.objects.get(&at)) else { return Ok(None) };
-        let stored = schema::parse::<Stored>(object.expose()).ok();
+        let stored = typed::parse::<Stored>(object.expose()).ok();
         let invalid =
             || Problem::new(Code::ConfigInvalid, format!("the secret {name} is not JSON with Data in base64"));
         stored.and_then(|stored| STANDARD.decode(stored.value.data).ok()).map(Some).ok_or_else(invalid)

@@ -6,10 +6,10 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
-use super::{Parsed, parse};
 use crate::cloud::Provider;
 use crate::digest::Digest;
 use crate::input;
+use crate::input::typed::{Parsed, parse};
 use crate::problem::{Code, Problem, Result};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

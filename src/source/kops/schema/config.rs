@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use super::{
     ApiServerConfig, Containerd, ControlPlaneConfig, DiscoveryService, GVisor, Gossip, Networking, NvidiaGpu,
-    Openstack, Parsed, StaticManifest, parse, unused,
+    Openstack, StaticManifest, unused,
 };
+use crate::input::typed::{Parsed, parse};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 

@@ -4,7 +4,6 @@ mod boot;
 mod config;
 mod containerd;
 mod control_plane;
-mod decode;
 mod networking;
 #[cfg(test)]
 mod tests;
@@ -16,5 +15,4 @@ pub use containerd::{Containerd, GVisor, Nri, NvidiaGpu};
 pub use control_plane::{
     ApiServerConfig, Authentication, ControlPlaneConfig, DiscoveryService, Gossip, Oidc, Openstack, StaticManifest,
 };
-pub use decode::{Parsed, from_tree, parse};
 pub use networking::{EgressProxy, Networking};

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::input::typed::Parsed;
 use crate::node::testing::seeded;
 use crate::problem::{Code, Result};
 

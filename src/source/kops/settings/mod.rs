@@ -1,7 +1,5 @@
 //! The settings of the Kubernetes components in a kops config, and the flags and config keys that they become.
 
-mod duration;
-mod quantity;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -10,8 +8,6 @@ mod value;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use duration::Duration;
-pub use quantity::Quantity;
 use serde_json::{Map, Value as Json};
 use tables::{Kind, Setting};
 pub use value::Value;

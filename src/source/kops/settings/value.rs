@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use super::duration::Duration;
-use super::quantity::Quantity;
 use super::tables::{Kind, Shape};
+use crate::input::{Duration, Quantity};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{files, text_of};
-use crate::host::env_file;
+use crate::input::env_file;
 use crate::node::env;
 use crate::plan::{Builder, File, Format};
 use crate::problem::Result;

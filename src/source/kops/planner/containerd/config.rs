@@ -4,6 +4,7 @@ use serde_json::Value as Json;
 use toml::Value;
 
 use super::runtimes;
+use crate::input::Duration;
 use crate::node::CONTAINERD;
 use crate::node::containerd::{CONFIG, Config, Layout, REGISTRIES, mirror_file};
 use crate::node::version::Version;
@@ -12,7 +13,6 @@ use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::Context;
 use crate::source::kops::planner::network::kubenet;
 use crate::source::kops::schema::Nri;
-use crate::source::kops::settings::Duration;
 
 pub fn plan(cx: &Context, plan: &mut Builder) -> Result<Id> {
     let given = &cx.config.containerd_config;

@@ -2,9 +2,9 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::input::typed;
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::planner::Context;
-use crate::source::kops::schema;
 
 /// `None` if the config names no such folder.
 pub fn location(folder: &str, path: &str) -> Option<String> {
@@ -20,7 +20,7 @@ pub fn object<'a>(cx: &'a Context, location: &str) -> Result<&'a [u8]> {
 }
 
 pub fn document<T: DeserializeOwned>(cx: &Context, location: &str) -> Result<T> {
-    Ok(schema::parse(object(cx, location)?).map_err(|problem| problem.at(shown(location)))?.value)
+    Ok(typed::parse(object(cx, location)?).map_err(|problem| problem.at(shown(location)))?.value)
 }
 
 pub fn missing(location: &str) -> Problem {

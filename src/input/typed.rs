@@ -1,4 +1,4 @@
-//! Reads YAML into types by Go's rules, which is how kops reads its own documents.
+//! Reads YAML into types by Go's rules, which is how kops, eksctl and Karpenter read theirs.
 //!
 //! Field names match in any case, `null` is the zero value, and any scalar serves as a string.
 //! Documents hold secrets, so an error gives a line or a key's path, and never a value.
@@ -11,8 +11,8 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Expected, IntoDeserializer, Unexpected, Visitor};
 use serde_json::{Map, Value};
 
-use crate::input::yaml::{self, LeadingZero};
-use crate::input::{self, limits};
+use super::limits;
+use super::yaml::{self, LeadingZero};
 use crate::problem::{Code, Problem, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +35,7 @@ pub fn from_tree<T: DeserializeOwned>(tree: &Value, path: &str) -> Result<Parsed
 }
 
 fn tree(document: &[u8]) -> Result<Value> {
-    let text = input::decode(document)?;
+    let text = super::decode(document)?;
     let tree = serde_saphyr::from_str_with_options(&text, yaml::options(LeadingZero::Text)).map_err(yaml::problem)?;
     limits::check_shape(&tree).map_err(|cause| Problem::new(Code::ConfigInvalid, cause))?;
     Ok(tree)
