@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub use crate::fetch::retry::jittered;
+
 /// A running warm instance is put into service without a reboot, and someone is waiting for it.
 pub const LIFECYCLE_WHILE_WARM: Duration = Duration::from_millis(500);
 pub const LIFECYCLE_IN_SERVICE: Duration = Duration::from_secs(20);
@@ -25,9 +27,4 @@ pub fn retry(urgency: Urgency, failing_for: Duration) -> Duration {
         Urgency::Low => (Duration::from_secs(30), Duration::from_secs(600)),
     };
     jittered((failing_for / 4).clamp(shortest, longest))
-}
-
-/// Within a quarter either way.
-pub fn jittered(mean: Duration) -> Duration {
-    mean.mul_f64(0.75 + fastrand::f64() / 2.0)
 }

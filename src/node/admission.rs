@@ -14,6 +14,7 @@ use url::Url;
 
 pub use self::api::{Api, Node};
 pub use self::applicant::{Applicant, Proof, server_in};
+use crate::fetch::retry::jittered;
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 use crate::state::{self, Record};
@@ -121,7 +122,7 @@ fn certificate_file(expected: &Expected) -> PathBuf {
 
 /// Ends early when the certificate arrives.
 async fn pause(expected: &Expected, has_certificate: bool) {
-    let (until, path) = (Instant::now() + ASK_EVERY.mul_f64(0.75 + fastrand::f64() / 2.0), certificate_file(expected));
+    let (until, path) = (Instant::now() + jittered(ASK_EVERY), certificate_file(expected));
     let is_awaited = !has_certificate && !path.exists();
     while Instant::now() < until && !(is_awaited && path.exists()) {
         tokio::time::sleep(LOOK_EVERY).await;

@@ -139,6 +139,11 @@ pub async fn require(service: &Service, request: RequestBuilder) -> Result<Reply
     }
 }
 
+/// Within a quarter either way.
+pub fn jittered(mean: Duration) -> Duration {
+    mean.mul_f64(0.75 + fastrand::f64() / 2.0)
+}
+
 /// The jittered pause after a failed attempt, counted from 0.
 pub fn pause(attempt: u32) -> Duration {
     FIRST_PAUSE.saturating_mul(3u32.saturating_pow(attempt)).min(LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64())

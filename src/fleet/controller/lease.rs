@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::fetch::retry::jittered;
 use crate::fetch::variable;
 use crate::fleet::client::{self, OrApiProblem};
 use crate::fleet::objects::NAMESPACE;
@@ -188,7 +189,7 @@ impl Election {
     }
 
     fn pause(&self) -> Duration {
-        (self.duration() / 7).mul_f64(0.75 + fastrand::f64() / 2.0)
+        jittered(self.duration() / 7)
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::fetch::retry::jittered;
 use crate::fleet::identity::BATCH;
 
 /// How long a change waits for others to share its lookup.
@@ -37,7 +38,7 @@ impl Pace {
 /// The pause after so many failures in a row: it doubles from about a second.
 pub fn backoff(failures: u32, longest: Duration) -> Duration {
     let doubled = Duration::from_millis(500).saturating_mul(2u32.saturating_pow(failures));
-    doubled.min(longest).mul_f64(0.75 + fastrand::f64() / 2.0)
+    jittered(doubled.min(longest))
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ use self::drain::Drains;
 pub use self::planes::Planes;
 use self::turn::Clock;
 use super::nodes::{Changed, Nodes};
-use crate::daemon::schedule::jittered;
+use crate::fetch::retry::jittered;
 use crate::fleet::client;
 use crate::fleet::groups::{self, Groups};
 use crate::fleet::objects::{self, Group, Millis};
