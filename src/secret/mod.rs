@@ -1,5 +1,6 @@
 //! Values that must never be printed, and how they are kept out of text.
 
+pub mod lines;
 pub mod shapes;
 
 use std::fmt;
