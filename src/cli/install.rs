@@ -6,19 +6,14 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use super::process;
-use crate::daemon::takeover::{self, OWN_UNIT};
+use crate::daemon::takeover;
 use crate::host::files;
 use crate::host::program::Program;
 use crate::host::systemd::{Job, Systemd};
-use crate::node;
+use crate::node::{own, unit};
 use crate::problem::{Code, OrProblem, Result};
 use crate::report::journal;
 
-const PACKAGED_PROGRAM: &str = "/usr/bin/nodeupd";
-const UNITS: [(&str, &str); 2] = [
-    (OWN_UNIT, include_str!("../../units/nodeupd.service")),
-    ("nodeupd-wait.service", include_str!("../../units/nodeupd-wait.service")),
-];
 /// The second is for Flatcar, where /usr is read-only.
 const LINKS: [&str; 2] = ["/usr/local/bin/nodeupd", "/opt/bin/nodeupd"];
 const CATALOG: &str = "/usr/local/lib/systemd/catalog/nodeupd.catalog";
@@ -45,7 +40,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let installation = Installation { folder: &folder, mark: "# Written by nodeupd install.\n", files: Vec::new() };
     let done = match process::block_on(installation.carry_out())? {
         Some(program) => format!("Installed {}", program.display()),
-        None => format!("The package is installed, so {PACKAGED_PROGRAM} stays in use"),
+        None => format!("The package is installed, so {} stays in use", own::PROGRAM),
     };
     super::print(|out, _| writeln!(out, "{done}. nodeupd.service is enabled and started: see `nodeupd status`."))?;
     Ok(ExitCode::SUCCESS)
@@ -62,10 +57,10 @@ impl Installation<'_> {
         let Self { folder, mark, files: mut wanted } = self;
         let program = (!is_packaged()).then(|| folder.join("nodeupd"));
         if let Some(program) = &program {
-            let command = node::unit::command([program.to_string_lossy()])?;
-            wanted.extend(UNITS.map(|(name, text)| {
-                let text = mark.to_owned() + &text.replace(PACKAGED_PROGRAM, &command);
-                (Path::new("/etc/systemd/system").join(name), text, 0o644)
+            let command = unit::command([program.to_string_lossy()])?;
+            wanted.extend(own::UNITS.map(|(name, text)| {
+                let text = mark.to_owned() + &text.replace(own::PROGRAM, &command);
+                (Path::new(unit::UNITS).join(name), text, 0o644)
             }));
         }
         let systemd = Systemd::connect().await?;
@@ -75,7 +70,7 @@ impl Installation<'_> {
             changed |= update(&path, &text, mode)?;
         }
         takeover::retire_nodeup().await?;
-        let unit = OWN_UNIT.into();
+        let unit = own::UNIT.into();
         systemd.enable(&unit).await?;
         systemd.reload().await?;
         systemd.queue(if changed { Job::Restart } else { Job::Start }, &unit).await?;
@@ -88,8 +83,8 @@ impl Installation<'_> {
 }
 
 fn is_packaged() -> bool {
-    let has_unit = |folder: &&str| Path::new(folder).join(OWN_UNIT).exists();
-    Path::new(PACKAGED_PROGRAM).exists() && ["/usr/lib/systemd/system", "/lib/systemd/system"].iter().any(has_unit)
+    let has_unit = |folder: &&str| Path::new(folder).join(own::UNIT).exists();
+    Path::new(own::PROGRAM).exists() && ["/usr/lib/systemd/system", "/lib/systemd/system"].iter().any(has_unit)
 }
 
 /// Whether the file had to be written.

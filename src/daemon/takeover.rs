@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::host::files;
 use crate::host::systemd::{FileState, Job, Systemd};
+use crate::node::own;
 use crate::plan::UnitName;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::state::paths;
 
-pub const OWN_UNIT: &str = "nodeupd.service";
 const NODEUPS_UNIT: &str = "kops-configuration.service";
 const UNIT_FOLDERS: [&str; 3] = ["/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 
@@ -21,7 +21,7 @@ pub async fn retire_nodeup() -> Result<()> {
     let Some(path) = UNIT_FOLDERS.iter().map(in_folder).find(is_nodeups) else { return Ok(()) };
 
     let systemd = Systemd::connect().await?;
-    let (old, own) = (UnitName::from(NODEUPS_UNIT), UnitName::from(OWN_UNIT));
+    let (old, own) = (UnitName::from(NODEUPS_UNIT), UnitName::from(own::UNIT));
     let state = systemd.state(&old).await?;
     if state.name == NODEUPS_UNIT && (state.is_active() || state.will_start()) {
         systemd.run(Job::Stop, &old, || {}).await?;

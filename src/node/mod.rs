@@ -12,7 +12,9 @@ pub mod health;
 pub mod join;
 pub mod kernel;
 pub mod kubeconfig;
+pub mod kubelet;
 pub mod labels;
+pub mod own;
 pub mod pod;
 pub mod programs;
 #[cfg(test)]

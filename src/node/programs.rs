@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use super::unit::{self, UnitFile};
+use super::unit::{UNITS, UnitFile};
 use super::version::Version;
-use super::{CONTAINERD, KUBELET, containerd, guards, health};
+use super::{CONTAINERD, KUBELET, containerd, guards};
 use crate::plan::{
-    Activity, Asset, Builder, ContainerRuntime, Content, Enablement, File, Format, Id, Image, ImageSource, Kind,
-    Layout, Packing, Probe, Resource, Spec, Unit, Unpack,
+    Asset, Builder, ContainerRuntime, Content, File, Format, Id, Image, ImageSource, Kind, Layout, Packing, Probe,
+    Resource, Spec, Unit, Unpack,
 };
 use crate::problem::Result;
 
-pub const UNITS: &str = "/etc/systemd/system";
 pub const CNI_PLUGINS: &str = "/opt/cni/bin";
 pub const CONTAINERD_PROGRAMS: &str = "/usr/bin";
 pub const ECR_CREDENTIAL_PROVIDER: &str = "/etc/eks/image-credential-provider/ecr-credential-provider";
@@ -134,38 +133,4 @@ fn containerd_service(plan: &mut Builder) -> Result<()> {
     }
     plan.replace(Unit::running(CONTAINERD));
     Ok(())
-}
-
-/// `start` is in systemd's syntax, so that it can name the variables of `env_file`.
-pub fn kubelet_unit(env_file: &str, start: &str) -> UnitFile {
-    UnitFile::described("Kubernetes node agent")
-        .section("Unit", [("After", CONTAINERD), ("Wants", CONTAINERD), ("StartLimitIntervalSec", "0")])
-        .section(
-            "Service",
-            [
-                ("EnvironmentFile", "-/etc/environment"),
-                ("EnvironmentFile", &unit::literal(env_file)),
-                ("ExecStart", start),
-                ("Restart", "always"),
-                ("RestartSec", "2"),
-                ("KillMode", "process"),
-                ("CPUAccounting", "true"),
-                ("MemoryAccounting", "true"),
-            ],
-        )
-        .wanted_by("multi-user.target")
-}
-
-/// An instance that is warming must not join, neither now nor when it boots again.
-pub fn run_kubelet(plan: &mut Builder, warming: bool) -> &mut Resource {
-    let unit = if warming {
-        Unit::new(KUBELET, Activity::Stopped, Enablement::Disabled)
-    } else {
-        plan.check(health::kubelet(health::KUBELET_PORT));
-        Unit::running(KUBELET)
-    };
-    let containerd = Some(Id::new(Kind::Unit, CONTAINERD)).filter(|id| plan.contains(id));
-    let kubelet = plan.add(unit);
-    kubelet.needs.extend(containerd);
-    kubelet
 }

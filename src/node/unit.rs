@@ -6,6 +6,9 @@ use std::path::{Component, Path};
 use crate::plan::{Builder, File, Format, Resource, UnitName};
 use crate::problem::{Code, Problem, Result};
 
+/// The folder of the units and drop-ins that are not a package's.
+pub const UNITS: &str = "/etc/systemd/system";
+
 #[derive(Clone, Default)]
 pub struct UnitFile {
     sections: Vec<(&'static str, String)>,
@@ -71,7 +74,7 @@ pub fn ordering_drop_in<'p>(
     purpose: &str,
     drop_in: &UnitFile,
 ) -> Result<&'p mut Resource> {
-    let path = format!("/etc/systemd/system/{unit}.d/10-nodeupd-{purpose}.conf");
+    let path = format!("{UNITS}/{unit}.d/10-nodeupd-{purpose}.conf");
     Ok(plan.add(File::new(path, Format::Unit, drop_in.render()?)).extra())
 }
 

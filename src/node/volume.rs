@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::unit::{self, UnitFile};
+use super::unit::{self, UNITS, UnitFile};
 use super::{CONTAINERD, KUBELET};
 use crate::plan::{Activity, Builder, Enablement, File, Format, Resource, Unit, Volume};
 use crate::problem::{Code, Problem, Result};
@@ -21,7 +21,7 @@ impl Disk<'_> {
         self.validate()?;
         let volume = plan.add(self.volume()).id();
         let name = unit::mount_name(Path::new(self.path));
-        let path = format!("/etc/systemd/system/{name}");
+        let path = format!("{UNITS}/{name}");
         // The unit must not be enabled, or be pulled in, while the device is still blank.
         plan.add(File::new(path, Format::Unit, self.mount_unit().render()?)).needs(volume).extra();
         plan.add(Unit::new(name, Activity::Unmanaged, Enablement::Enabled)).extra();

@@ -9,7 +9,7 @@ use super::{set_guard, text};
 use crate::digest::Digest;
 use crate::node::KUBELET;
 use crate::node::pod::MANIFESTS;
-use crate::node::unit::{self, UnitFile};
+use crate::node::unit::{self, UNITS, UnitFile};
 use crate::pki;
 use crate::plan::{Builder, File, Format, Guard, Id, Plan, Resource, Spec};
 use crate::problem::Result;
@@ -117,7 +117,7 @@ impl Settings {
             words.extend([format!("{}/{name}", self.get(ROOT)), self.get(policy), digest]);
         }
         let drop_in = UnitFile::default().set("Service", "ExecStartPre", format!("-{}", unit::command(words)?));
-        let path = format!("/etc/systemd/system/{KUBELET}.d/10-nodeupd-checkpoints.conf");
+        let path = format!("{UNITS}/{KUBELET}.d/10-nodeupd-checkpoints.conf");
         let spec = Spec::from(File::new(path, Format::Unit, drop_in.render()?));
         match plan.get_mut(&spec.id()) {
             Some(planned) => planned.spec = spec,

@@ -10,19 +10,18 @@ pub use token::Token;
 
 use super::admission::CERT_DIR;
 use super::containerd::{self, Config, Layout};
-use super::programs::{self, CNI_PLUGINS, Programs, UNITS};
+use super::kubelet::{self, BOOTSTRAP_KUBECONFIG, KUBECONFIG};
+use super::pod::MANIFESTS;
+use super::programs::{self, CNI_PLUGINS, Programs};
+use super::unit::{self, UNITS};
 use super::version::Version;
-use super::{CONTAINERD, HEADER, KUBELET, env, health, kernel, unit, yaml};
+use super::{CONTAINERD, HEADER, KUBELET, env, health, kernel, yaml};
 use crate::plan::{Builder, Directory, File, Format, Unit};
 use crate::problem::Result;
 
 pub const CA: &str = "/etc/kubernetes/certs/ca.crt";
-pub const BOOTSTRAP_KUBECONFIG: &str = "/var/lib/kubelet/bootstrap-kubeconfig";
-/// kubelet writes it.
-pub const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 pub const FLAGS: &str = "/etc/default/kubelet";
 pub const CONFIG: &str = "/etc/default/kubeletconfig.json";
-pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const SYSCTLS: &str = "/etc/sysctl.d/99-force-bridge-forward.conf";
 
 /// With `protectKernelDefaults`, kubelet does not start without the last three.
@@ -88,7 +87,7 @@ impl Join<'_> {
         for file in self.kubelet_files()? {
             plan.add(file).restarts(KUBELET);
         }
-        programs::run_kubelet(plan, self.warming);
+        kubelet::run(plan, self.warming);
         Ok(())
     }
 
@@ -105,7 +104,7 @@ impl Join<'_> {
             // This hides the drop-in of kubeadm's package, which would replace the command line.
             File::new(format!("{UNITS}/{KUBELET}.d/10-kubeadm.conf"), Format::Unit, HEADER),
         ];
-        files.extend(self.config.clone().map(|config| config_file(CONFIG, config)));
+        files.extend(self.config.clone().map(|config| kubelet::config_file(CONFIG, config)));
         Ok(files)
     }
 
@@ -131,13 +130,6 @@ impl Join<'_> {
         let before = before.map(|words| unit::command(words).map(|line| ("ExecStartPre", format!("-{line}"))));
         let before = before.into_iter().collect::<Result<Vec<_>>>()?;
         let start = format!("{} --node-labels=${{KUBELET_NODE_LABELS}} $KUBELET_FLAGS", unit::command([self.program])?);
-        programs::kubelet_unit(FLAGS, &start).section("Service", before).render()
+        kubelet::definition(FLAGS, &start).section("Service", before).render()
     }
-}
-
-/// A file that kubelet reads as a `KubeletConfiguration`.
-pub fn config_file(path: &str, mut config: Map<String, Value>) -> File {
-    config.entry("apiVersion").or_insert("kubelet.config.k8s.io/v1beta1".into());
-    config.entry("kind").or_insert("KubeletConfiguration".into());
-    File::new(path, Format::Json, format!("{:#}\n", Value::Object(config)))
 }

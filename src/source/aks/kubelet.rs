@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::config::Config;
 use crate::facts::Facts;
+use crate::node::kubelet::{BOOTSTRAP_KUBECONFIG, KUBECONFIG, UPSTREAM_RESOLVERS};
 use crate::node::version::Version;
 use crate::node::{containerd, join};
 use crate::problem::{Code, Problem, Result};
@@ -17,7 +18,6 @@ pub const SERVING_KEY: &str = "/etc/kubernetes/certs/kubeletserver.key";
 pub const PROVIDER_CONFIG: &str = "/var/lib/kubelet/credential-provider-config.yaml";
 pub const PROVIDER: &str = "acr-credential-provider";
 const PROVIDER_FLAGS: [&str; 2] = ["--image-credential-provider-bin-dir", "--image-credential-provider-config"];
-const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 const STREAMING_TIMEOUT_ENDS: Version = Version(1, 34);
 
 /// Without a config file, kubelet lets anybody use its API unless it has all of these.
@@ -31,7 +31,7 @@ pub struct Kubelet {
 
 /// What an AKS image has and a stock one may lack.
 pub fn wanted_paths(config: &Config) -> impl Iterator<Item = PathBuf> {
-    provider_program(&config.kubelet.flags).into_iter().chain([RESOLVED.into()])
+    provider_program(&config.kubelet.flags).into_iter().chain([UPSTREAM_RESOLVERS.into()])
 }
 
 /// `None` unless the flags ask for AKS' own credential provider.
@@ -86,11 +86,9 @@ impl Kubelet {
 
     /// The join sets these itself.
     fn drop_fixed(&mut self) {
-        for (name, path) in [
-            ("--bootstrap-kubeconfig", join::BOOTSTRAP_KUBECONFIG),
-            ("--config", join::CONFIG),
-            ("--kubeconfig", join::KUBECONFIG),
-        ] {
+        for (name, path) in
+            [("--bootstrap-kubeconfig", BOOTSTRAP_KUBECONFIG), ("--config", join::CONFIG), ("--kubeconfig", KUBECONFIG)]
+        {
             if self.flags.remove(name).is_some_and(|given| given != path) {
                 self.warn(format!("{name} is dropped, since no other path than {path} is implemented"));
             }
@@ -118,8 +116,10 @@ impl Kubelet {
 
     /// kubelet would start no pod without the one, and would not start at all without the other.
     fn drop_what_is_absent(&mut self, facts: &Facts) {
-        if !facts.files.contains_key(Path::new(RESOLVED)) && self.remove("--resolv-conf", "resolvConf", RESOLVED) {
-            self.warn(format!("--resolv-conf is dropped, since this machine has no {RESOLVED}"));
+        if !facts.files.contains_key(Path::new(UPSTREAM_RESOLVERS))
+            && self.remove("--resolv-conf", "resolvConf", UPSTREAM_RESOLVERS)
+        {
+            self.warn(format!("--resolv-conf is dropped, since this machine has no {UPSTREAM_RESOLVERS}"));
         }
         if let Some(program) = provider_program(&self.flags).filter(|program| !facts.files.contains_key(program)) {
             self.flags.retain(|name, _| !PROVIDER_FLAGS.contains(&name.as_str()));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
 use super::message::Message;
-use crate::node::unit::{self, UnitFile};
+use crate::node::unit::{self, UNITS, UnitFile};
 use crate::node::{CONTAINERD, HEADER, KUBELET, command, kernel};
 use crate::plan::{Builder, File, Format, Unit};
 use crate::problem::Result;
@@ -125,7 +125,7 @@ fn plan_swap(plan: &mut Builder, megabytes: u32) -> Result<()> {
     ];
     let text = UnitFile::described("Swap file").set("Unit", "Before", KUBELET).section("Service", service);
     let text = text.wanted_by("multi-user.target").render()?;
-    plan.add(File::new(format!("/etc/systemd/system/{SWAP_UNIT}"), Format::Unit, text))
+    plan.add(File::new(format!("{UNITS}/{SWAP_UNIT}"), Format::Unit, text))
         .restarts(SWAP_UNIT)
         .disruptive("all that is swapped out must fit in memory while the swap file is replaced");
     plan.add(Unit::running(SWAP_UNIT));

@@ -11,8 +11,9 @@ use crate::cloud::Provider;
 use crate::facts::{Facts, Wanted};
 use crate::node::admission::{self, Expected};
 use crate::node::join::{self, Join};
-use crate::node::programs::{Program, Programs, UNITS};
-use crate::node::unit::UnitFile;
+use crate::node::kubelet::credential_provider_config;
+use crate::node::programs::{Program, Programs};
+use crate::node::unit::{UNITS, UnitFile};
 use crate::node::version::Version;
 use crate::node::{KUBELET, containerd, yaml};
 use crate::plan::{Builder, Certificate, File, Format, Part};
@@ -148,17 +149,12 @@ fn serving_certificate(plan: &mut Builder, host: &str) {
 fn credential_provider(plan: &mut Builder) -> Result<()> {
     let hosts =
         ["*", "*.*.geo"].iter().flat_map(|start| ["io", "cn", "de", "us"].map(|end| format!("{start}.azurecr.{end}")));
-    let text = yaml::to_string(&json!({
-        "apiVersion": "kubelet.config.k8s.io/v1",
-        "kind": "CredentialProviderConfig",
-        "providers": [{
-            "name": kubelet::PROVIDER,
-            "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
-            "matchImages": hosts.collect::<Vec<_>>(),
-            "defaultCacheDuration": "10m",
-            "args": [azure_json::PATH],
-        }],
-    }))?;
+    let text = yaml::to_string(&credential_provider_config(json!({
+        "name": kubelet::PROVIDER,
+        "matchImages": hosts.collect::<Vec<_>>(),
+        "defaultCacheDuration": "10m",
+        "args": [azure_json::PATH],
+    })))?;
     plan.add(File::new(kubelet::PROVIDER_CONFIG, Format::Yaml, text)).restarts(KUBELET);
     Ok(())
 }

@@ -15,13 +15,11 @@ use crate::cloud::{Instance, Provider};
 use crate::facts::{self, AddressLimits, Eks, Facts, Hardware, ProgramVersion};
 use crate::fetch::retry;
 use crate::host::program::Program;
-use crate::node::HEADER;
 use crate::node::programs::Programs;
+use crate::node::{HEADER, own};
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::settings::Settings;
 use crate::source::{Clients, native};
-
-const INSTALLED: &str = "/usr/bin/nodeupd";
 
 impl Snapshot {
     /// Reads, and changes nothing on the machine or in the cloud.
@@ -136,8 +134,8 @@ fn is_prepared_image() -> bool {
 
 /// The package's file if there is one, so that the plan does not depend on the name that nodeupd was started by.
 fn own_program() -> Result<PathBuf> {
-    if Path::new(INSTALLED).exists() {
-        return Ok(INSTALLED.into());
+    if Path::new(own::PROGRAM).exists() {
+        return Ok(own::PROGRAM.into());
     }
     let path = std::env::current_exe().or_problem(Code::FactsUnavailable, "nodeupd's own path")?;
     Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or_else(|| path.clone(), PathBuf::from))

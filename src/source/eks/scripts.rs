@@ -8,12 +8,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::host::program::Program;
 use crate::host::systemd::Systemd;
+use crate::node::own;
 use crate::problem::{Code, Result};
 
 /// The stage of cloud-init that runs scripts, and the stage before it.
 const FINAL: &str = "cloud-final.service";
 const CONFIG: &str = "cloud-config.service";
-const WAITS_FOR_NODE: &str = "nodeupd-wait.service";
 const POLL: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -43,7 +43,7 @@ pub async fn wait() -> Result<()> {
 /// On Debian and Ubuntu the scripts come after `multi-user.target`, which never comes while one of its units waits for
 /// a working node.
 async fn is_held_up_by_us(systemd: &Systemd) -> Result<bool> {
-    Ok(has_job(systemd, WAITS_FOR_NODE).await?
+    Ok(has_job(systemd, own::WAIT_UNIT).await?
         && has_job(systemd, "multi-user.target").await?
         && !has_job(systemd, CONFIG).await?
         && systemd.state(&FINAL.into()).await?.active == "inactive")

@@ -5,12 +5,10 @@ use std::net::IpAddr;
 
 use crate::cloud::{Cloud, Provider};
 use crate::facts::{self, Facts, Metadata, Wanted};
+use crate::node::kubelet::UPSTREAM_RESOLVERS;
 use crate::problem::Result;
 use crate::settings::placeholders::{self, Fact};
 use crate::settings::tree::Tree;
-
-/// systemd-resolved's list of real name servers. Pods cannot reach its stub on the loopback address.
-pub const UPSTREAM_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
 
 pub fn needed(description: &Tree) -> BTreeSet<Fact> {
     let mut used = placeholders::used(description);

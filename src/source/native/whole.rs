@@ -5,11 +5,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::Context;
-use super::facts::UPSTREAM_RESOLVERS;
 use crate::facts::Facts;
 use crate::node::admission::{self, Expected};
 use crate::node::containerd::SOCKET;
 use crate::node::join::{self, Join};
+use crate::node::kubelet::UPSTREAM_RESOLVERS;
+use crate::node::pod::MANIFESTS;
 use crate::plan::Builder;
 use crate::problem::{Code, Problem, Result};
 use crate::settings::Document;
@@ -30,7 +31,7 @@ pub fn plan(cx: &Context, ca_from_file: Option<&str>) -> Result<Builder> {
         "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
         "resolvConf": cx.facts.files.contains_key(Path::new(UPSTREAM_RESOLVERS)).then_some(UPSTREAM_RESOLVERS),
         "rotateCertificates": true,
-        "staticPodPath": join::MANIFESTS,
+        "staticPodPath": MANIFESTS,
     });
     let mut config = config.as_object().cloned().unwrap_or_default();
     config.retain(|_, value| !value.is_null());

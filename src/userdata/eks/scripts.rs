@@ -3,15 +3,12 @@
 use url::Url;
 
 use crate::digest::Digest;
+use crate::node::own;
 use crate::settings::DROP_INS;
 
 pub const XTABLES_LOCK: &str = include_str!("scripts/xtables-lock.sh");
 const EFA: &str = include_str!("scripts/efa.sh");
 const INSTALL: &str = include_str!("scripts/install.sh");
-const UNITS: [(&str, &str); 2] = [
-    ("nodeupd.service", include_str!("../../../units/nodeupd.service")),
-    ("nodeupd-wait.service", include_str!("../../../units/nodeupd-wait.service")),
-];
 
 pub fn efa_script() -> String {
     format!("{EFA}install_efa\n")
@@ -54,8 +51,8 @@ impl Download {
             Some((_, "rpm")) => steps.push("retry rpm --upgrade --replacepkgs ./download".to_owned()),
             // In the packages' places, so that a package installed later replaces it all.
             _ => {
-                steps.push("install -m 755 download /usr/bin/nodeupd".to_owned());
-                steps.extend(UNITS.map(|(name, text)| {
+                steps.push(format!("install -m 755 download {}", own::PROGRAM));
+                steps.extend(own::UNITS.map(|(name, text)| {
                     let lines: String = text.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect();
                     put(&format!("/usr/lib/systemd/system/{name}"), "644", &lines)
                 }));

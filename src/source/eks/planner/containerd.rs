@@ -5,7 +5,7 @@ use toml::{Table, Value};
 use super::{Context, json_file, runtime_spec, series};
 use crate::node::CONTAINERD;
 use crate::node::containerd::{self, Config, Layout};
-use crate::node::unit::UnitFile;
+use crate::node::unit::{UNITS, UnitFile};
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, Problem, Result};
@@ -140,7 +140,7 @@ fn soci(plan: &mut Builder) -> Result<()> {
     plan.add(File::new("/etc/soci-snapshotter-grpc/config.toml", Format::Toml, containerd::render(&settings)?))
         .restarts(SOCI);
     let dependency = UnitFile::default().section("Unit", [("Requires", SOCI), ("After", SOCI)]).render()?;
-    let path = format!("/etc/systemd/system/{CONTAINERD}.d/10-soci-snapshotter.conf");
+    let path = format!("{UNITS}/{CONTAINERD}.d/10-soci-snapshotter.conf");
     plan.add(File::new(path, Format::Unit, dependency)).restarts(CONTAINERD);
     Ok(())
 }

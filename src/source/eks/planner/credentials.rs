@@ -8,6 +8,7 @@ use super::kubelet::Flags;
 use super::{Context, OWN_PROGRAM, json_file, required};
 use crate::input;
 use crate::node::command::after_change;
+use crate::node::kubelet::{BOOTSTRAP_KUBECONFIG, KUBECONFIG, credential_provider_config};
 use crate::node::programs::ECR_CREDENTIAL_PROVIDER;
 use crate::node::version::Version;
 use crate::node::{KUBELET, yaml};
@@ -17,8 +18,6 @@ use crate::problem::{Code, Problem, Result};
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const PROVIDER_VARIABLE: &str = "ECR_CREDENTIAL_PROVIDER_BIN_PATH";
 const PROVIDER_CONFIG: &str = "/etc/eks/image-credential-provider/config.json";
-const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
-const BOOTSTRAP_KUBECONFIG: &str = "/var/lib/kubelet/bootstrap-kubeconfig";
 
 const ECR_HOSTS: [&str; 12] = [
     "*.dkr.ecr.*.amazonaws.com",
@@ -93,16 +92,11 @@ pub fn registry(cx: &Context, plan: &mut Builder, flags: &mut Flags) -> Result<(
         return Ok(());
     };
     let newer = (cx.kubelet >= Version(1, 32)).then_some("ecr-public.aws.com");
-    let config = json!({
-        "apiVersion": "kubelet.config.k8s.io/v1",
-        "kind": "CredentialProviderConfig",
-        "providers": [{
-            "name": name.to_string_lossy(),
-            "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
-            "matchImages": ECR_HOSTS.into_iter().chain(newer).collect::<Vec<_>>(),
-            "defaultCacheDuration": "12h0m0s",
-        }],
-    });
+    let config = credential_provider_config(json!({
+        "name": name.to_string_lossy(),
+        "matchImages": ECR_HOSTS.into_iter().chain(newer).collect::<Vec<_>>(),
+        "defaultCacheDuration": "12h0m0s",
+    }));
     plan.add(json_file(PROVIDER_CONFIG, &config)).restarts(KUBELET);
     flags.insert("image-credential-provider-bin-dir", folder.display().to_string());
     flags.insert("image-credential-provider-config", PROVIDER_CONFIG.to_owned());

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::containerd::SOCI_SOCKET;
-use super::{Context, credentials, json_file, required, reservations, stock};
+use super::{Context, credentials, json_file, required, reservations};
+use crate::node::kubelet::{UPSTREAM_RESOLVERS, config_file, configuration};
 use crate::node::version::Version;
 use crate::node::{KUBELET, containerd};
 use crate::plan::{Builder, File, Format};
@@ -52,8 +53,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
 
     let mut environment = String::new();
     if !cx.spec.kubelet.config.is_empty() {
-        let drop_in = configuration([cx.spec.kubelet.config.clone().into()]);
-        plan.add(json_file(&format!("{DROP_INS}/40-nodeadm.conf"), &drop_in)).restarts(KUBELET);
+        plan.add(config_file(&format!("{DROP_INS}/40-nodeadm.conf"), cx.spec.kubelet.config.clone())).restarts(KUBELET);
         flags.insert("config-dir", DROP_INS.to_owned());
         if cx.kubelet < Version(1, 30) {
             environment.push_str("KUBELET_CONFIG_DROPIN_DIR_ALPHA=on\n");
@@ -96,12 +96,6 @@ fn node_address(cx: &Context) -> Result<IpAddr> {
     } else {
         required(cx.instance.private_ipv4, "the instance's IPv4 address")
     }
-}
-
-fn configuration(layers: impl IntoIterator<Item = Value>) -> Value {
-    let mut config = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
-    layers.into_iter().for_each(|layer| merge_json(&mut config, layer));
-    config
 }
 
 fn defaults(cx: &Context, plan: &mut Builder) -> Result<Value> {
@@ -147,8 +141,10 @@ fn defaults(cx: &Context, plan: &mut Builder) -> Result<Value> {
         (cx.kubelet >= Version(1, 33), json!({"featureGates": {"DynamicResourceAllocation": true}})),
         (cx.kubelet >= Version(1, 34), from_1_34),
         (cx.uses_soci(), json!({"imageServiceEndpoint": format!("unix://{SOCI_SOCKET}")})),
-        (cx.is_stock() && cx.has(stock::UPLINK_RESOLVERS), json!({"resolvConf": stock::UPLINK_RESOLVERS})),
+        (cx.is_stock() && cx.has(UPSTREAM_RESOLVERS), json!({"resolvConf": UPSTREAM_RESOLVERS})),
     ];
     let conditional = conditional.into_iter().filter_map(|(applies, layer)| applies.then_some(layer));
-    Ok(configuration([access, resources, node].into_iter().chain(conditional)))
+    let mut config = configuration(Map::new());
+    [access, resources, node].into_iter().chain(conditional).for_each(|layer| merge_json(&mut config, layer));
+    Ok(config)
 }

@@ -23,6 +23,7 @@ use super::spec::{FAST_IMAGE_PULL, Spec};
 use crate::cloud::{Instance, Provider};
 use crate::facts::{Facts, Hardware, Wanted};
 use crate::node::guards;
+use crate::node::kubelet::UPSTREAM_RESOLVERS;
 use crate::node::programs::{ECR_CREDENTIAL_PROVIDER, Program, Programs};
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format, Plan};
@@ -45,8 +46,7 @@ struct Context<'a> {
 }
 
 pub fn wanted(spec: &Spec) -> Wanted {
-    let paths =
-        [containerd::NVIDIA_RUNTIME, containerd::PAUSE_ARCHIVE, ECR_CREDENTIAL_PROVIDER, stock::UPLINK_RESOLVERS];
+    let paths = [containerd::NVIDIA_RUNTIME, containerd::PAUSE_ARCHIVE, ECR_CREDENTIAL_PROVIDER, UPSTREAM_RESOLVERS];
     let chosen = spec.default_environment().and_then(|all| all.get(credentials::PROVIDER_VARIABLE).cloned());
     let chosen = chosen.or_else(|| std::env::var(credentials::PROVIDER_VARIABLE).ok());
     Wanted {

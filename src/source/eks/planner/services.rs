@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use super::containerd::{PAUSE_ARCHIVE, PAUSE_IMAGE, SOCI, pause_image};
 use super::{Context, OWN_PROGRAM, series, stock};
-use crate::node::programs::{self, UNITS};
-use crate::node::unit::{self, UnitFile};
-use crate::node::{CONTAINERD, KUBELET, guards, health};
+use crate::node::unit::{self, UNITS, UnitFile};
+use crate::node::{CONTAINERD, KUBELET, guards, health, kubelet, own};
 use crate::plan::{Activity, Builder, Command, Enablement, File, Format, Id, Kind, Resource, Spec, Unit};
 use crate::problem::Result;
 use crate::source::eks::spec::MOUNTS;
@@ -29,7 +28,7 @@ pub fn plan(cx: &Context, plan: &mut Builder, socket: &str) -> Result<()> {
         plan.add(import).needs(containerd).only_before(KUBELET);
     }
     cx.programs.install(plan, stock::KUBELET_PROGRAM)?;
-    programs::run_kubelet(plan, cx.warming);
+    kubelet::run(plan, cx.warming);
     follow_health_port(cx, plan);
     // A configured program has its own guard, which then has the image's version to be compared with.
     for (name, configured) in [("containerd", &cx.programs.containerd), ("kubelet", &cx.programs.kubelet)] {
@@ -56,7 +55,7 @@ fn each_boot<'a>(name: &str, words: impl IntoIterator<Item = &'a str>) -> Comman
 
 fn link_own_program(cx: &Context, plan: &mut Builder) {
     const SCRIPT: &str = r#"[ "$0" -ef "$1" ] || { rm -f "$1.new" && { ln -L "$0" "$1.new" || cp "$0" "$1.new"; } && mv "$1.new" "$1"; }"#;
-    let own = cx.facts.eks.own_program.as_ref().map_or("/usr/bin/nodeupd".into(), |path| path.to_string_lossy());
+    let own = cx.facts.eks.own_program.as_ref().map_or(own::PROGRAM.into(), |path| path.to_string_lossy());
     let link = each_boot("link-nodeupd", ["sh", "-c", SCRIPT, &own, OWN_PROGRAM]);
     // That file's folder is the link's too.
     plan.add(link).needs(Id::of_path(Kind::File, super::kubelet::ENVIRONMENT)).extra();

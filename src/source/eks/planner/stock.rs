@@ -2,15 +2,13 @@
 
 use super::{Context, kubelet};
 use crate::node::distribution::Distribution;
-use crate::node::programs::{self, UNITS};
-use crate::node::unit::UnitFile;
+use crate::node::kubelet::definition;
+use crate::node::unit::{UNITS, UnitFile};
 use crate::node::{CONTAINERD, HEADER, KUBELET, kernel};
 use crate::plan::{Builder, File, Format, Package};
 use crate::problem::Result;
 
 pub const KUBELET_PROGRAM: &str = "/usr/bin/kubelet";
-/// systemd-resolved's list of real servers. Its stub on the loopback address is of no use to a pod.
-pub const UPLINK_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
 pub const SYSCTL_FILE: &str = "/etc/sysctl.d/99-nodeupd-eks.conf";
 const SLICE: &str = "runtime.slice";
 
@@ -45,7 +43,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
 
     // Given a bare name, systemd looks in the usual folders.
     let program = if cx.programs.kubelet.is_some() { KUBELET_PROGRAM } else { "kubelet" };
-    let service = programs::kubelet_unit(kubelet::ENVIRONMENT, &format!("{program} ${}", kubelet::ARGUMENTS))
+    let service = definition(kubelet::ENVIRONMENT, &format!("{program} ${}", kubelet::ARGUMENTS))
         .section("Service", [("Slice", SLICE), ("ExecStartPre", "-/sbin/iptables --wait 5 --policy FORWARD ACCEPT")]);
     add(&format!("{UNITS}/{KUBELET}"), service, Some(KUBELET))?;
     // This hides the drop-in of kubeadm's package, which would replace the command line.

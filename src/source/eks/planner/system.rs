@@ -1,8 +1,9 @@
 //! Environment variables, the resolver, and an Outpost's names.
 
 use super::containerd::SOCI;
-use super::{Context, required, stock};
-use crate::node::unit::UnitFile;
+use super::{Context, required};
+use crate::node::kubelet::UPSTREAM_RESOLVERS;
+use crate::node::unit::{UNITS, UnitFile};
 use crate::node::{CONTAINERD, KUBELET};
 use crate::plan::{Builder, File, Format, Hosts, UnitName};
 use crate::problem::{Code, Problem, Result};
@@ -27,7 +28,7 @@ fn environment(cx: &Context, plan: &mut Builder) -> Result<()> {
         let (path, section, key) = if is_default {
             ("/etc/systemd/system.conf.d/environment.conf".to_owned(), "Manager", "DefaultEnvironment")
         } else {
-            (format!("/etc/systemd/system/{service}.service.d/environment.conf"), "Service", "Environment")
+            (format!("{UNITS}/{service}.service.d/environment.conf"), "Service", "Environment")
         };
         let lines = variables.iter().map(|(name, value)| (key, quoted(&format!("{name}={value}"))));
         let file = File::new(path, Format::Unit, UnitFile::default().section(section, lines).render()?).secret();
@@ -65,7 +66,7 @@ fn resolver(cx: &Context, plan: &mut Builder) {
         |key, values: &[String]| if values.is_empty() { String::new() } else { format!("{key}={}", values.join(" ")) };
     let text = format!("[Resolve]\n{}\n{}\n", line("DNS", &network.nameservers), line("Domains", &network.domains));
     plan.add(File::new("/run/systemd/resolved.conf.d/40-eks.conf", Format::Unit, text)).restarts(RESOLVED);
-    if cx.is_stock() && !cx.has(stock::UPLINK_RESOLVERS) {
+    if cx.is_stock() && !cx.has(UPSTREAM_RESOLVERS) {
         let problem = cx.config.problem("spec.instance.network", format!("it has no effect unless {RESOLVED} runs"));
         plan.warn(Problem { code: Code::ConfigUnsupported, ..problem });
     }

@@ -1,7 +1,7 @@
 //! Hooks are units, so that they also precede kubelet in a boot that nodeupd takes no part in.
 
 use super::{Context, unit_id};
-use crate::node::programs::UNITS;
+use crate::node::unit::UNITS;
 use crate::node::unit::{self, UnitFile};
 use crate::node::{CONTAINERD, KUBELET};
 use crate::plan::{Activity, Builder, Enablement, File, Format, Unit, UnitName};

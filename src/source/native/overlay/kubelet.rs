@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::flags::{self, Flags};
 use super::{Context, file_at, files, text_of, unsupported};
+use crate::node::kubelet::config_file;
 use crate::node::labels::{self, Taint};
 use crate::node::{KUBELET, join, yaml};
 use crate::plan::{Builder, File, Format, Probe};
@@ -69,14 +70,14 @@ fn write_config(plan: &mut Builder, flags: &mut Flags, config: &Tree) -> Result<
         tree::merge(&mut merged, config.clone());
         let content = match file.format {
             Format::Yaml => yaml::to_string(&merged)?.into(),
-            _ => join::config_file(&path, merged).content,
+            _ => config_file(&path, merged).content,
         };
         new_files.push(File { content, ..file });
     } else {
         flags.push(format!("--config={}", join::CONFIG));
-        new_files.push(join::config_file(join::CONFIG, config.clone()));
+        new_files.push(config_file(join::CONFIG, config.clone()));
     }
-    let drop_in = |folder: String| join::config_file(&format!("{folder}/zz-nodeupd.conf"), config.clone());
+    let drop_in = |folder: String| config_file(&format!("{folder}/zz-nodeupd.conf"), config.clone());
     new_files.extend(flags.value("config-dir").filter(|folder| !folder.is_empty()).map(drop_in));
     for file in new_files {
         plan.replace(if secret { file.mode(0o600).secret() } else { file }).restarts(KUBELET);

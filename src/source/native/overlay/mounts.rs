@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::Context;
-use crate::node::programs::UNITS;
 use crate::node::unit;
+use crate::node::unit::UNITS;
 use crate::node::volume::{self, Disk};
 use crate::plan::{Builder, File, Format, Id, Kind, Resource, Spec, Unit};
 use crate::problem::Result;

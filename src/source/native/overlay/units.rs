@@ -1,7 +1,7 @@
 //! Units that the settings define, amend or turn off.
 
 use super::{Context, unit_id};
-use crate::node::programs::UNITS;
+use crate::node::unit::UNITS;
 use crate::node::{CONTAINERD, KUBELET};
 use crate::plan::{Activity, Builder, Enablement, File, Format, Unit, UnitName};
 use crate::settings::system::{self, State};

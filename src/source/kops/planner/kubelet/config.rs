@@ -6,6 +6,7 @@ use std::path::Path;
 use super::serving_paths;
 use crate::cloud::Provider;
 use crate::node::distribution::Project;
+use crate::node::kubelet::{UPSTREAM_RESOLVERS, configuration};
 use crate::node::version::Version;
 use crate::node::{KUBELET, env, yaml};
 use crate::plan::{Builder, File, Format};
@@ -16,9 +17,6 @@ use crate::source::kops::settings::Settings;
 
 pub const FLAGS: &str = "/etc/sysconfig/kubelet";
 const CONFIG: &str = "/var/lib/kubelet/kubelet.conf";
-
-/// systemd-resolved's list of real name servers. Pods cannot reach its stub on the loopback address.
-const UPSTREAM_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
 
 pub fn needs(config: &NodeupConfig, needs: &mut Needs) {
     let has_pod_limit =
@@ -130,8 +128,6 @@ fn node_address(cx: &Context) -> Result<Option<IpAddr>> {
 fn config_file(cx: &Context, settings: &Settings) -> Result<String> {
     let mut config = settings.config()?;
     let mut set = |key: &str, value: &str| config.insert(key.to_owned(), value.into());
-    set("apiVersion", "kubelet.config.k8s.io/v1beta1");
-    set("kind", "KubeletConfiguration");
     if cx.provider == Provider::Aws || (cx.provider == Provider::Azure && cx.release.sets_azure_provider_id()) {
         set("providerID", cx.required(&cx.instance.provider_id, "instance's identity")?);
     }
@@ -144,5 +140,5 @@ fn config_file(cx: &Context, settings: &Settings) -> Result<String> {
         // As nodeup writes it, so that taking over finds nothing to change. The flag has the value.
         set("containerRuntimeEndpoint", "");
     }
-    yaml::to_string(&config)
+    yaml::to_string(&configuration(config))
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::program_folder;
 use crate::cloud::Provider;
+use crate::node::kubelet::credential_provider_config;
 use crate::node::version::Version;
 use crate::node::{KUBELET, yaml};
 use crate::plan::{Builder, File, Format};
@@ -11,7 +12,6 @@ use crate::problem::Result;
 use crate::source::kops::planner::Context;
 
 const CONFIG: &str = "/var/lib/kubelet/credential-provider.conf";
-const API: &str = "credentialprovider.kubelet.k8s.io/v1";
 const ECR: &str = "ecr-credential-provider";
 const GCP: &str = "gcp-credential-provider";
 
@@ -26,8 +26,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<Vec<String>> {
     let folder = program_folder(cx);
     let program = cx.assets.program(plan, &asset, &format!("{folder}/{name}"))?;
     plan.add(program);
-    let config =
-        json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": [provider]});
+    let config = credential_provider_config(provider);
     plan.add(File::new(CONFIG, Format::Yaml, yaml::to_string(&config)?)).restarts(KUBELET);
     Ok(vec![
         format!("--image-credential-provider-config={CONFIG}"),
@@ -45,16 +44,13 @@ fn ecr(cx: &Context) -> Result<Value> {
     let args = ["get-credentials"];
     if !cx.release.tailors_ecr_provider() {
         images.push("*.dkr.ecr.us-isob-east-1.sc2s.sgov.gov");
-        return Ok(
-            json!({"apiVersion": API, "name": ECR, "args": args, "matchImages": images, "defaultCacheDuration": "12h"}),
-        );
+        return Ok(json!({"name": ECR, "args": args, "matchImages": images, "defaultCacheDuration": "12h"}));
     }
     let containerd = &cx.config.containerd_config;
     if containerd.use_ecr_credentials_for_mirrors {
         images.extend(containerd.registry_mirrors.keys().map(String::as_str));
     }
     Ok(json!({
-        "apiVersion": API,
         "name": ECR,
         "args": args,
         "env": [{"name": "AWS_REGION", "value": cx.required(&cx.instance.region, "region")?}],
@@ -65,7 +61,6 @@ fn ecr(cx: &Context) -> Result<Value> {
 
 fn gcp() -> Value {
     json!({
-        "apiVersion": API,
         "name": GCP,
         "args": ["get-credentials", "--v=3"],
         "matchImages": ["gcr.io", "*.gcr.io", "container.cloud.google.com", "*.pkg.dev"],

@@ -7,9 +7,10 @@ mod mounter;
 use super::{Context, KUBERNETES_CA, Needs, Subject};
 use crate::cloud::Provider;
 use crate::node::distribution::Project;
+use crate::node::kubelet::{KUBECONFIG, run};
 use crate::node::unit::UnitFile;
-use crate::node::{CONTAINERD, KUBELET, guards, health};
-use crate::plan::{Activity, Builder, Directory, Enablement, File, Format, Id, Kind, Unit, UnitName};
+use crate::node::{CONTAINERD, KUBELET, guards};
+use crate::plan::{Builder, Directory, File, Format, UnitName};
 use crate::problem::{Code, Problem, Result};
 use crate::source::kops::schema::{BootConfig, NodeupConfig};
 
@@ -58,14 +59,8 @@ fn service(cx: &Context, plan: &mut Builder, program: &str) -> Result<()> {
         )
         .section("Service", slice(cx, "kubeletCgroups").map(|slice| ("Slice", slice.to_string())))
         .wanted_by("multi-user.target");
-    let unit = if cx.warming {
-        Unit::new(KUBELET, Activity::Stopped, Enablement::Disabled)
-    } else {
-        plan.check(health::kubelet(health::KUBELET_PORT));
-        Unit::running(KUBELET)
-    };
-    let containerd = Some(Id::new(Kind::Unit, CONTAINERD)).filter(|id| plan.contains(id));
-    cx.service(plan, unit, definition.render()?).needs.extend(containerd);
+    plan.add(cx.unit_file(&KUBELET.into(), definition.render()?)).restarts(KUBELET);
+    run(plan, cx.warming);
     Ok(())
 }
 
@@ -98,7 +93,7 @@ fn credentials(cx: &Context, plan: &mut Builder) -> Result<()> {
     let certain = cx.instance.node_name.is_some();
     let subject = Subject { certain, ..Subject::client(format!("system:node:{}", cx.node_name())) };
     let kubeconfig = cx.kubeconfig(plan, "kubelet", subject.organization("system:nodes"))?;
-    let kubeconfig = File::new(format!("{FOLDER}/kubeconfig"), Format::Yaml, kubeconfig).mode(0o400);
+    let kubeconfig = File::new(KUBECONFIG, Format::Yaml, kubeconfig).mode(0o400);
     plan.add(kubeconfig).only_before(KUBELET).restarts(KUBELET);
 
     let local = cx.role.has_api_server();
