@@ -1,4 +1,4 @@
-//! containerd's `config.toml` and registry files.
+//! containerd's `config.toml`, its registry files, and its names for images.
 
 use toml::{Table, Value};
 
@@ -22,9 +22,10 @@ pub struct Config {
     table: Table,
 }
 
-const CRI: &str = "io.containerd.grpc.v1.cri";
-const RUNTIME: &str = "io.containerd.cri.v1.runtime";
-const IMAGES: &str = "io.containerd.cri.v1.images";
+/// The CRI plugin of version 2, and the two into which it was split.
+pub const CRI: &str = "io.containerd.grpc.v1.cri";
+pub const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+pub const IMAGES: &str = "io.containerd.cri.v1.images";
 
 /// The keys that went to the images plugin, and those that stayed. The rest went to the runtime plugin.
 const IMAGE_KEYS: [&str; 6] = [
@@ -147,6 +148,25 @@ fn set<S: AsRef<str>>(table: &mut Table, path: &[S], value: Value) {
 
 pub fn render(table: &Table) -> Result<String> {
     toml::to_string(table).or_problem(Code::ConfigInvalid, "writing TOML")
+}
+
+/// Whether some of a config, or one of its keys, has a word that goes with a login to a registry.
+pub fn mentions_login(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["auth", "header", "password", "secret", "token"].iter().any(|word| text.contains(word))
+}
+
+/// Whether a mirror's URL has a user or a query, either of which may be secret.
+pub fn has_login(url: &str) -> bool {
+    url.contains(['@', '?'])
+}
+
+/// The name under which kubelet looks for the image. `ctr` knows no default registry or tag.
+pub fn full_reference(image: &str) -> String {
+    let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
+    let (registry, name) = image.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or(("docker.io", image));
+    let library = if registry == "docker.io" && !name.contains('/') { "library/" } else { "" };
+    format!("{registry}/{library}{name}{}", if name.contains(':') { "" } else { ":latest" })
 }
 
 /// The path and text of the `hosts.toml` that sends pulls from a registry to its mirrors. `*` is any registry.

@@ -86,8 +86,7 @@ impl PauseImage {
 }
 
 fn named_in(config: &toml::Table) -> Option<String> {
-    let keys: [&[&str]; 2] =
-        [&["io.containerd.cri.v1.images", "pinned_images", "sandbox"], &["io.containerd.grpc.v1.cri", "sandbox_image"]];
+    let keys: [&[&str]; 2] = [&[containerd::IMAGES, "pinned_images", "sandbox"], &[containerd::CRI, "sandbox_image"]];
     let value = |path: &[&str]| path.iter().try_fold(config.get("plugins")?, |table, key| table.get(key))?.as_str();
     let is_name = |name: &&str| name.starts_with(|c: char| c.is_ascii_alphanumeric());
     keys.into_iter().find_map(value).filter(is_name).map(stored_name)
@@ -95,14 +94,9 @@ fn named_in(config: &toml::Table) -> Option<String> {
 
 /// The name that containerd stores a reference under: with a registry, and with either a digest or a tag.
 fn stored_name(reference: &str) -> String {
-    let (named, digest) = reference.split_once('@').map_or((reference, None), |(named, digest)| (named, Some(digest)));
-    let (repository, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, "latest"));
-    let is_registry = |host: &str| host == "localhost" || host.contains(['.', ':']);
-    let with_registry = repository.split_once('/').filter(|(host, _)| is_registry(host));
-    let (registry, path) = with_registry.unwrap_or(("docker.io", repository));
-    let library = if registry == "docker.io" && !path.contains('/') { "library/" } else { "" };
-    let version = digest.map_or_else(|| format!(":{tag}"), |digest| format!("@{digest}"));
-    format!("{registry}/{library}{path}{version}")
+    let Some((named, digest)) = reference.split_once('@') else { return containerd::full_reference(reference) };
+    let repository = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name);
+    containerd::full_reference(&format!("{repository}@{digest}"))
 }
 
 #[cfg(test)]

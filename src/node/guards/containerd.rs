@@ -5,12 +5,8 @@ use toml::{Table, Value};
 use super::service::{self, Flags};
 use super::{edit, set_guard};
 use crate::node::CONTAINERD;
-use crate::node::containerd::SOCKET;
+use crate::node::containerd::{CRI, IMAGES, RUNTIME, SOCKET};
 use crate::plan::{Builder, File, Format, Guard, Id, Resource, UnitName};
-
-const CRI: &str = "io.containerd.grpc.v1.cri";
-const RUNTIME: &str = "io.containerd.cri.v1.runtime";
-const IMAGES: &str = "io.containerd.cri.v1.images";
 
 pub fn mark(plan: &mut Builder) {
     let inputs = service::inputs(plan.iter(), CONTAINERD);

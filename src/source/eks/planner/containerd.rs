@@ -4,7 +4,8 @@ use toml::{Table, Value};
 
 use super::{Context, json_file, runtime_spec, series};
 use crate::node::CONTAINERD;
-use crate::node::containerd::{self, Config, Layout};
+use crate::node::containerd::{self, CRI, Config, IMAGES, Layout, RUNTIME};
+use crate::node::programs::{CNI_PLUGINS, RUNC};
 use crate::node::unit::{UNITS, UnitFile};
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format};
@@ -32,7 +33,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<String> {
     let socket = socket.unwrap_or(containerd::SOCKET).to_owned();
     let mut table = parse(&defaults(cx, layout).render()?)?;
     merge_toml(&mut table, given);
-    let secret = may_hold_login(&cx.spec.containerd.config);
+    let secret = cx.spec.containerd.config.contains('@') || containerd::mentions_login(&cx.spec.containerd.config);
     // On EKS's own images the file keeps the mode that nodeadm gives it.
     let mode = if secret && cx.is_stock() { 0o600 } else { 0o644 };
     let file = File { secret, mode, ..File::new(containerd::CONFIG, Format::Toml, containerd::render(&table)?) };
@@ -51,15 +52,10 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<String> {
     Ok(socket)
 }
 
-fn may_hold_login(text: &str) -> bool {
-    let text = text.to_lowercase();
-    ["@", "auth", "header", "password", "secret", "token"].iter().any(|sign| text.contains(sign))
-}
-
 /// The user's keys decide, so that they land beside the defaults. containerd 2 converts the old layout as it reads it.
 fn layout(cx: &Context, given: &Table) -> Result<Layout> {
     let text = &cx.spec.containerd.config;
-    let is_new = ["io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime"].iter().any(|name| text.contains(name));
+    let is_new = [IMAGES, RUNTIME].iter().any(|name| text.contains(name));
     let says_new = given.get("version").and_then(Value::as_integer) == Some(3);
     if series(cx.facts, "containerd", cx.programs.containerd.as_ref())? >= Version(2, 0) {
         Ok(if is_new || says_new || text.is_empty() { Layout::V3 } else { Layout::V2 })
@@ -71,11 +67,10 @@ fn layout(cx: &Context, given: &Table) -> Result<Layout> {
 }
 
 fn warn_of_old_keys(cx: &Context, plan: &mut Builder, given: &Table) {
-    const OLD_PLUGIN: &str = "io.containerd.grpc.v1.cri";
-    let old = given.get("plugins").and_then(|plugins| plugins.get(OLD_PLUGIN)?.as_table());
+    let old = given.get("plugins").and_then(|plugins| plugins.get(CRI)?.as_table());
     let has_stayed = |key: &str| key.contains("stream") || key == "disable_tcp_service";
     for key in old.into_iter().flat_map(Table::keys).filter(|key| !has_stayed(key)) {
-        let cause = format!("{key:?} of {OLD_PLUGIN} has no effect in version 3: move it to io.containerd.cri.v1.*");
+        let cause = format!("{key:?} of {CRI} has no effect in version 3: move it to io.containerd.cri.v1.*");
         plan.warn(Problem { code: Code::ConfigUnknownKey, ..cx.config.problem(USER_CONFIG, cause) });
     }
 }
@@ -87,7 +82,7 @@ fn defaults(cx: &Context, layout: Layout) -> Config {
     config.set(&["grpc", "address"], containerd::SOCKET);
 
     // Given a bare name, containerd looks in its PATH.
-    let runc = if cx.is_stock() && cx.programs.runc.is_none() { "runc" } else { "/usr/sbin/runc" };
+    let runc = if cx.is_stock() && cx.programs.runc.is_none() { "runc" } else { RUNC };
     let (handler, program) = if cx.has(NVIDIA_RUNTIME) { ("nvidia", NVIDIA_RUNTIME) } else { ("runc", runc) };
     config.set_runtime(&["containerd", "default_runtime_name"], handler);
     config.set_handler(handler, &["runtime_type"], "io.containerd.runc.v2");
@@ -95,7 +90,7 @@ fn defaults(cx: &Context, layout: Layout) -> Config {
     config.set_handler(handler, &["options", "BinaryName"], program);
     config.set_handler(handler, &["options", "SystemdCgroup"], true);
     config.set_runtime(&["enable_cdi"], cx.kubelet >= Version(1, 32));
-    config.set_runtime(&["cni", "bin_dir"], "/opt/cni/bin");
+    config.set_runtime(&["cni", "bin_dir"], CNI_PLUGINS);
     config.set_runtime(&["cni", "conf_dir"], "/etc/cni/net.d");
 
     if let Some(image) = pause_image(cx) {

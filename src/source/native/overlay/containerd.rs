@@ -2,7 +2,7 @@
 
 use super::{Context, file_at, text_of, unsupported};
 use crate::node::CONTAINERD;
-use crate::node::containerd::{CONFIG, Config, REGISTRIES};
+use crate::node::containerd::{self, CONFIG, Config, REGISTRIES};
 use crate::plan::{Builder, File, Format};
 use crate::problem::{Code, OrProblem, Result};
 use crate::settings::node::Containerd;
@@ -24,7 +24,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     config.merge(&additions);
     for (registry, mirrors) in &given.mirrors {
         let endpoints = Containerd::endpoints(mirrors);
-        let has_login = endpoints.iter().any(|url| url.contains(['@', '?']));
+        let has_login = endpoints.iter().any(|url| containerd::has_login(url));
         // containerd refuses a config that has both forms.
         if config.get_images(&["registry", "mirrors"]).is_some() {
             config.set_images(&["registry", "mirrors", registry, "endpoint"], endpoints);
@@ -46,9 +46,8 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
 }
 
 fn holds_login(text: &str) -> bool {
-    let text = text.to_lowercase();
-    let in_url = text.split_whitespace().any(|word| word.contains("://") && word.contains(['@', '?']));
-    in_url || ["auth", "header", "password", "secret", "token"].iter().any(|word| text.contains(word))
+    let in_url = text.split_whitespace().any(|word| word.contains("://") && containerd::has_login(word));
+    in_url || containerd::mentions_login(text)
 }
 
 fn hidden_if(secret: bool, file: File) -> File {

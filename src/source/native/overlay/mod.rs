@@ -11,6 +11,7 @@ mod units;
 use std::path::Path;
 
 use super::Context;
+use crate::node::containerd::full_reference;
 use crate::node::{guards, programs};
 use crate::plan::{Builder, Content, File, Id, ImageSource, Kind, Spec};
 use crate::problem::{Code, Problem, Result};
@@ -60,12 +61,4 @@ fn unit_id(name: impl std::fmt::Display) -> Id {
 
 fn unsupported(key: &str, what: &str) -> Problem {
     Problem::new(Code::ConfigUnsupported, format!("{key} would have no effect, as the node's source does not {what}"))
-}
-
-/// The name under which kubelet looks for the image. `ctr` knows no default registry or tag.
-fn full_reference(image: &str) -> String {
-    let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
-    let (registry, name) = image.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or(("docker.io", image));
-    let library = if registry == "docker.io" && !name.contains('/') { "library/" } else { "" };
-    format!("{registry}/{library}{name}{}", if name.contains(':') { "" } else { ":latest" })
 }

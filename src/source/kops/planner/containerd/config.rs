@@ -6,7 +6,7 @@ use toml::Value;
 use super::runtimes;
 use crate::input::Duration;
 use crate::node::CONTAINERD;
-use crate::node::containerd::{CONFIG, Config, Layout, REGISTRIES, mirror_file};
+use crate::node::containerd::{CONFIG, Config, Layout, REGISTRIES, has_login, mentions_login, mirror_file};
 use crate::node::version::Version;
 use crate::plan::{Builder, File, Format, Id};
 use crate::problem::{Code, Problem, Result};
@@ -28,8 +28,8 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<Id> {
         for (key, value) in &given.config_additions {
             add(&mut config, key, value.expose())?;
         }
-        let holds_login = given.config_additions.keys().any(|key| is_login(key))
-            || given.registry_mirrors.values().any(|mirrors| has_login(mirrors));
+        let holds_login = given.config_additions.keys().any(|key| mentions_login(key))
+            || given.registry_mirrors.values().flatten().any(|url| has_login(url));
         File { secret: holds_login, ..File::new(CONFIG, Format::Toml, config.render()?) }
     };
     Ok(plan.add(file).restarts(CONTAINERD).id())
@@ -92,22 +92,13 @@ fn mirrors(cx: &Context, plan: &mut Builder, config: &mut Config) -> Result<()> 
         if cx.release.knows_containerd_2() {
             // containerd reads these at each pull, so they restart nothing.
             let (path, text) = mirror_file(registry, mirrors)?;
-            plan.add(File { secret: has_login(mirrors), ..File::new(path, Format::Toml, text) });
+            plan.add(File { secret: mirrors.iter().any(|url| has_login(url)), ..File::new(path, Format::Toml, text) });
             config.set_images(&["registry", "config_path"], REGISTRIES);
         } else {
             config.set_images(&["registry", "mirrors", registry, "endpoint"], mirrors.clone());
         }
     }
     Ok(())
-}
-
-fn has_login(urls: &[String]) -> bool {
-    urls.iter().any(|url| url.contains(['@', '?']))
-}
-
-fn is_login(key: &str) -> bool {
-    let key = key.to_lowercase();
-    ["auth", "header", "password", "secret", "token"].iter().any(|word| key.contains(word))
 }
 
 /// kops holds only integers and strings, so the words `true` and `false` stand for booleans.
