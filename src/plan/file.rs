@@ -52,6 +52,11 @@ impl File {
     pub fn only_if_absent(self) -> Self {
         Self { only_if_absent: true, ..self }
     }
+
+    /// Its contents, if they are text and are known before the apply.
+    pub fn text(&self) -> Option<&str> {
+        if let Content::Bytes(bytes) = &self.content { str::from_utf8(bytes).ok() } else { None }
+    }
 }
 
 /// How to tell whether a file that another program wrote already means the same, and so can be left alone.

@@ -64,7 +64,7 @@ impl Entry {
         }
         let kops = boot::default_location();
         if !Path::new(kops).exists() {
-            if let Some(input) = aks::discover(clients, settings).await? {
+            if let Some(input) = aks::discover()? {
                 return Ok(Self::Aks(input));
             }
             if let Some(input) = eks::discover(clients, settings).await? {

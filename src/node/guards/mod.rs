@@ -45,8 +45,8 @@ pub fn kubelet_flag(plan: &Plan, name: &str) -> Option<String> {
 
 /// A planned file whose contents are known.
 fn text(resource: &Resource) -> Option<(&File, &str)> {
-    let Spec::File(file @ File { content: Content::Bytes(bytes), .. }) = &resource.spec else { return None };
-    Some((file, str::from_utf8(bytes).ok()?))
+    let Spec::File(file) = &resource.spec else { return None };
+    Some((file, file.text()?))
 }
 
 /// Takes the name from any other resource that has it.

@@ -19,14 +19,12 @@ use serde::{Deserialize, Serialize};
 pub use snapshot::Snapshot;
 
 use self::config::Config;
-use super::Clients;
 use crate::cloud::Provider;
 use crate::facts::Facts;
 use crate::input;
 use crate::node::programs::Programs;
 use crate::problem::{Code, OrProblem, Problem, Result};
 use crate::secret::Secret;
-use crate::settings::Settings;
 
 pub const CONFIG: &str = "/opt/azure/containers/aks-node-controller-config.json";
 
@@ -67,7 +65,7 @@ pub fn check(origin: &str, bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<
 }
 
 /// The config that custom data has put in place, if any.
-pub async fn discover(_: &Clients, _: &Settings) -> Result<Option<Input>> {
+pub fn discover() -> Result<Option<Input>> {
     match input::read_unattended(CONFIG.as_ref()) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         // A shell makes the file before it writes to it.

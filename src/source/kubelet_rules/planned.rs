@@ -9,7 +9,7 @@ use crate::facts::Hardware;
 use crate::input::env_file;
 use crate::node::env;
 use crate::node::version::Version;
-use crate::plan::{Content, File, Format, Plan, Spec};
+use crate::plan::{File, Format, Plan, Spec};
 
 pub fn judge_plan(plan: &Plan, hardware: Option<&Hardware>) -> Vec<Objection> {
     let mut given = Given::default();
@@ -41,7 +41,7 @@ pub fn judge_plan(plan: &Plan, hardware: Option<&Hardware>) -> Vec<Objection> {
 
 fn texts(plan: &Plan) -> impl Iterator<Item = (&File, &str)> {
     plan.resources().iter().filter_map(|resource| {
-        let Spec::File(file @ File { content: Content::Bytes(bytes), .. }) = &resource.spec else { return None };
-        Some((file, str::from_utf8(bytes).ok()?))
+        let Spec::File(file) = &resource.spec else { return None };
+        Some((file, file.text()?))
     })
 }

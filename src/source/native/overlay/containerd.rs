@@ -1,6 +1,6 @@
 //! containerd's config, its registry mirrors and the pause image.
 
-use super::{Context, file_at, text_of, unsupported};
+use super::{Context, file_at, unsupported};
 use crate::node::CONTAINERD;
 use crate::node::containerd::{self, CONFIG, Config, REGISTRIES};
 use crate::plan::{Builder, File, Format};
@@ -12,7 +12,7 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     if given.config.is_empty() && given.mirrors.is_empty() && cx.programs.pause_image.is_none() {
         return Ok(());
     }
-    let planned = file_at(plan, CONFIG).and_then(|file| Some((file.clone(), Config::parse(text_of(file)?)?)));
+    let planned = file_at(plan, CONFIG).and_then(|file| Some((file.clone(), Config::parse(file.text()?)?)));
     let (file, mut config) = planned
         .ok_or_else(|| unsupported("[containerd] or images.pause", "write a valid config.toml for containerd"))?;
     let before = config.render()?;

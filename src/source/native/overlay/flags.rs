@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{files, text_of};
+use super::files;
 use crate::input::env_file;
 use crate::node::env;
 use crate::plan::{Builder, File, Format};
@@ -20,7 +20,7 @@ pub struct Flags {
 impl Flags {
     pub fn find(plan: &Builder) -> Option<Self> {
         files(plan).filter(|file| file.format == Format::Env).find_map(|file| {
-            let variables = env_file::parse(text_of(file)?);
+            let variables = env_file::parse(file.text()?);
             let variable = env::KUBELET_VARIABLES.into_iter().find(|name| variables.contains_key(*name))?;
             let words = env::split(variables.get(variable)?);
             let is_value = |word: &str| !word.starts_with('-') || word.parse::<f64>().is_ok();

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::flags::{self, Flags};
-use super::{Context, file_at, files, text_of, unsupported};
+use super::{Context, file_at, files, unsupported};
 use crate::node::kubelet::config_file;
 use crate::node::labels::{self, Taint};
 use crate::node::{KUBELET, join, yaml};
@@ -86,7 +86,7 @@ fn write_config(plan: &mut Builder, flags: &mut Flags, config: &Tree) -> Result<
 }
 
 fn read(file: &File) -> Option<Tree> {
-    let text = text_of(file)?;
+    let text = file.text()?;
     serde_json::from_str(text).ok().or_else(|| serde_saphyr::from_str(text).ok())
 }
 

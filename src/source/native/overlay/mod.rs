@@ -51,10 +51,6 @@ fn file_at(plan: &Builder, path: impl AsRef<Path>) -> Option<&File> {
     if let Spec::File(file) = &plan.get(&Id::of_path(Kind::File, path))?.spec { Some(file) } else { None }
 }
 
-fn text_of(file: &File) -> Option<&str> {
-    if let Content::Bytes(bytes) = &file.content { str::from_utf8(bytes).ok() } else { None }
-}
-
 fn unit_id(name: impl std::fmt::Display) -> Id {
     Id::new(Kind::Unit, name)
 }
