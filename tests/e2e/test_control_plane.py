@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from observe import differences, disk, join, launch, runs
+from observe import diagnosed, differences, disk, join, launch, runs
 from standins import wait_for
 from standins.control_plane import KopsCluster
 from standins.images import COMPONENTS
@@ -39,7 +39,7 @@ def keys(plane):
 @pytest.fixture(scope="module")
 def cluster():
     with KopsCluster.start() as cluster:
-        try:
+        with diagnosed(cluster.plane):
             launch(cluster.plane)
             cluster.plane.wait_for_state("ready")
             static_pods(cluster)
@@ -47,9 +47,6 @@ def cluster():
             wait_for(
                 "a service account", lambda: cluster.api("GET", "/api/v1/namespaces/default/serviceaccounts/default")
             )
-        except TimeoutError:
-            print(cluster.plane.diagnosis())
-            raise
         yield cluster
 
 

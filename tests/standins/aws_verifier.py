@@ -3,15 +3,13 @@
 import base64
 import hashlib
 import json
-import re
-from contextlib import closing
-from http.client import HTTPConnection
 
 from botocore.exceptions import ClientError
 
-from .account import ACCOUNT_ID, GROUP_TAG, Account
+from .account import GROUP_TAG, Account
 from .controller import Identity, RefusedError, Verifier
 from .server import Request, StandIn
+from .sts import signer
 
 PREFIX = "x-aws-sts "
 ALGORITHM = "AWS4-HMAC-SHA256 "
@@ -29,25 +27,12 @@ class AwsVerifier(Verifier):
         if headers.get("X-Kops-Request-Sha") != base64.b64encode(hashlib.sha256(request.body).digest()).decode()[:-1]:
             raise RefusedError("the token is for another body")
         _check_authorization(headers.get("Authorization", ""))
-        caller = self._replay(headers)
-        arn = re.search(rf"<Arn>arn:aws:sts::{ACCOUNT_ID}:assumed-role/{re.escape(self._role)}/([^<]+)</Arn>", caller)
-        if arn is None:
-            raise RefusedError("the caller does not have a node's role")
-        return self._describe(arn[1])
-
-    def _replay(self, headers: dict[str, str]) -> str:
         # The host and the length are the sender's own, whatever the token says.
         passed = {name: value for name, value in headers.items() if name not in ("Host", "Content-Length")}
-        try:
-            with closing(HTTPConnection(self._sts.address, self._sts.port, timeout=30)) as connection:
-                connection.request("POST", "/", STS_BODY, passed)
-                response = connection.getresponse()
-                text = response.read().decode()
-        except OSError as error:
-            raise RefusedError(f"STS is unreachable: {error}") from error
-        if response.status != 200:
-            raise RefusedError(f"STS answered {response.status}: {text}")
-        return text
+        role, instance_id = signer(f"{self._sts.address}:{self._sts.port}", "POST", "/", passed, STS_BODY)
+        if role != self._role:
+            raise RefusedError("the caller does not have a node's role")
+        return self._describe(instance_id)
 
     def _describe(self, instance_id: str) -> Identity:
         try:

@@ -3,15 +3,14 @@
 import base64
 import json
 import re
-from contextlib import closing
 from functools import cache
-from http.client import HTTPConnection
 from urllib.parse import parse_qsl, urlsplit
 
-from .account import ACCOUNT_ID, Account
+from .account import Account
 from .cluster import Cluster
 from .controller import RefusedError
 from .server import Reply, Request, StandIn
+from .sts import signer
 from .waiting import wait_for
 
 CLUSTER_NAME = "lab"
@@ -55,13 +54,13 @@ class Authenticator(StandIn):
         return Reply(200, json.dumps(reply), {"Content-Type": "application/json"})
 
     def node_name(self, token: str) -> str:
-        caller = re.search(rf"<Arn>arn:aws:sts::{ACCOUNT_ID}:assumed-role/([^/]+)/([^<]+)</Arn>", self._ask_sts(token))
-        if caller is None or caller[1] not in self.roles:
+        role, instance_id = self._ask_sts(token)
+        if role not in self.roles:
             raise RefusedError("the caller does not have a node's role")
-        (reservation,) = self._account.client("ec2").describe_instances(InstanceIds=[caller[2]])["Reservations"]
+        (reservation,) = self._account.client("ec2").describe_instances(InstanceIds=[instance_id])["Reservations"]
         return str(reservation["Instances"][0]["PrivateDnsName"])
 
-    def _ask_sts(self, token: str) -> str:
+    def _ask_sts(self, token: str) -> tuple[str, str]:
         if not re.fullmatch(rf"{re.escape(PREFIX)}[\w-]+", token):
             raise RefusedError("not an EKS token")
         url = urlsplit(base64.urlsafe_b64decode(token.removeprefix(PREFIX) + "==").decode())
@@ -72,16 +71,7 @@ class Authenticator(StandIn):
             raise RefusedError(f"unexpected parameters: {sorted(query)}")
         if "x-k8s-aws-id" not in query["X-Amz-SignedHeaders"].split(";"):
             raise RefusedError("the signature does not cover the cluster's name")
-        try:
-            with closing(HTTPConnection(url.netloc, timeout=30)) as connection:
-                connection.request("GET", f"/?{url.query}", headers={"x-k8s-aws-id": CLUSTER_NAME})
-                response = connection.getresponse()
-                text = response.read().decode()
-        except OSError as error:
-            raise RefusedError(f"STS is unreachable: {error}") from error
-        if response.status != 200:
-            raise RefusedError(f"STS answered {response.status}: {text}")
-        return text
+        return signer(url.netloc, "GET", f"/?{url.query}", {"x-k8s-aws-id": CLUSTER_NAME})
 
 
 @cache
