@@ -9,39 +9,60 @@ tests/requirements.txt.
 import argparse
 import statistics
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from boots.programs import GNU_TIME, add_gnu_time, copy_program
 from standins import Cluster, eks_images
 from standins.eks import EksWorker
-from standins.testbed import debs
 
 TARGET_MS = 37 / 2
 TARGET_MIB = 28 / 2
 KUBELET_CONFIG = "/etc/kubernetes/kubelet/config.json"
+OURS, _, ARGUMENTS = eks_images.CONFIG_PHASE.partition(" ")
+PEER = "/opt/peer/nodeadm"
 
 # GNU time gives the peak, but its clock is too coarse. The shell's includes starting both programs.
 ROUND = f"""
 rm -rf /etc/containerd /etc/kubernetes /etc/eks/kubelet /etc/eks/*/config.json /var/lib/kubelet/kubeconfig /run/eks
 start=$EPOCHREALTIME
-/tmp/time/usr/bin/time --format %M --output /run/peak {eks_images.CONFIG_PHASE}
+{GNU_TIME} --format %M --output /run/peak $program {ARGUMENTS} &>/run/log || {{ cat /run/log; exit 1; }}
 end=$EPOCHREALTIME
 test -s {KUBELET_CONFIG}
 echo $start $end $(</run/peak)
 """
 
 
-def prepare(worker: EksWorker) -> None:
-    eks_images.add_programs(worker.node)
-    (package,) = Path(debs("time")).glob("time_*.deb")
-    worker.node.run("cat >/tmp/time.deb; dpkg-deb --extract /tmp/time.deb /tmp/time", package.read_bytes())
-    worker.imds.user_data = worker.generate({"labels": {"team": "blue"}, "preBootstrapCommands": ["true"]})
-    worker.node.run(ROUND)
-    (request,) = worker.aws.seen("DescribeInstances")
-    body = worker.aws.answer(request).body
-    worker.aws.fail(200, body if isinstance(body, str) else body.decode(), "DescribeInstances")
-    worker.node.attempt("systemctl is-system-running --wait; sync")
+@dataclass(frozen=True)
+class Run:
+    ms: float
+    peak_mib: float
+
+
+def repeat(worker: EksWorker, programs: list[str], count: int) -> list[list[Run]]:
+    """The programs take turns. Only the variables that `shell` sets aim upstream's at the stand-ins."""
+    output = worker.shell(f"for _ in $(seq {count}); do for program in {' '.join(programs)}; do {ROUND} done; done")
+    rows = (map(float, line.split()) for line in output.splitlines())
+    runs = [Run((end - start) * 1000, kib / 1024) for start, end, kib in rows]
+    return [runs[place :: len(programs)] for place in range(len(programs))]
+
+
+def measure(cluster: Cluster, count: int, peer: Path | None = None) -> list[list[Run]]:
+    """nodeupd's runs, and then the peer's."""
+    with EksWorker.start(cluster, "bench") as worker:
+        eks_images.add_programs(worker.node)
+        add_gnu_time(worker.node)
+        if peer:
+            copy_program(worker.node, peer, PEER)
+        worker.imds.user_data = worker.generate({"labels": {"team": "blue"}, "preBootstrapCommands": ["true"]})
+        programs = [OURS, PEER] if peer else [OURS]
+        repeat(worker, programs, 1)
+        body = worker.aws.answer(worker.aws.seen("DescribeInstances")[0]).body
+        worker.aws.fail(200, body if isinstance(body, str) else body.decode(), "DescribeInstances")
+        worker.node.attempt("systemctl is-system-running --wait; sync")
+        return repeat(worker, programs, count)
 
 
 def main() -> int:
@@ -51,17 +72,13 @@ def main() -> int:
     if count < 1:
         parser.error("--rounds must be at least 1")
 
-    with Cluster.start() as cluster, EksWorker.start(cluster, "bench") as worker:
-        prepare(worker)
-        before = len(worker.imds.requests) + len(worker.aws.requests)
-        lines = worker.node.run(f"for _ in $(seq {count}); do {ROUND} done").splitlines()
-        requests = (len(worker.imds.requests) + len(worker.aws.requests) - before) / count
+    with Cluster.start() as cluster:
+        (runs,) = measure(cluster, count)
 
-    rounds = [[float(word) for word in line.split()] for line in lines]
-    times = sorted((end - start) * 1000 for start, end, _ in rounds)
-    median, peak = statistics.median(times), max(kib for *_, kib in rounds) / 1024
+    times = sorted(run.ms for run in runs)
+    median, peak = statistics.median(times), max(run.peak_mib for run in runs)
     print(f"median {median:.1f} ms (target {TARGET_MS}), from {times[0]:.1f} to {times[-1]:.1f} ms")
-    print(f"highest peak RSS {peak:.1f} MiB (target {TARGET_MIB}); {requests:.0f} requests in each round")
+    print(f"highest peak RSS {peak:.1f} MiB (target {TARGET_MIB})")
     return 0 if median <= TARGET_MS and peak <= TARGET_MIB else 1
 
 

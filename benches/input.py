@@ -71,9 +71,8 @@ def offline_costs(binary: str, count: int, runs: int) -> dict[str, float]:
 def apply_costs(counts: list[int]) -> list[dict[str, float]]:
     """The daemon's own CPU time, on a node that has joined. systemd's is not counted."""
     sys.path.insert(0, str(REPOSITORY / "tests"))
-    from steady import cpu_ms
-
     from standins import Cluster
+    from steady import cpu_ms
 
     with Cluster.start("input.example.com") as cluster, cluster.worker("input") as worker:
 

@@ -7,10 +7,11 @@ Run as root after packaging/build, with the packages of tests/requirements.txt.
 
 import argparse
 import json
-import os
+import re
 import statistics
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,8 +41,15 @@ def proc(worker: Worker, name: str) -> str:
 
 
 def cpu_ms(worker: Worker) -> float:
-    user, system = proc(worker, "stat").rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
+    """By the process's CPU clock, read from the host: /proc counts in ticks, too coarse for an idle daemon."""
+    inner = worker.node.unit("nodeupd", "MainPID")
+    namespace = worker.node.run("readlink /proc/1/ns/pid").strip()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            is_inside = str((process / "ns/pid").readlink()) == namespace
+            if is_inside and re.search(rf"^NSpid:.*\s{inner}$", (process / "status").read_text(), re.MULTILINE):
+                return time.clock_gettime(~int(process.name) << 3 | 2) * 1000  # as clock_getcpuclockid(3) makes it
+    raise ProcessLookupError("the daemon is not running")
 
 
 def rss_mib(worker: Worker) -> float:
@@ -76,8 +84,7 @@ def change(worker: Worker, first: int, last: int) -> None:
     """)
 
 
-def measure(worker: Worker, changes: int) -> bool:
-    """Print the figures, and return whether they meet their targets."""
+def join(worker: Worker) -> None:
     worker.use_store("file")
     worker.config["FileAssets"] = [{"name": "note", "path": NOTE, "content": "note-0"}]
     worker.publish(pin=False)
@@ -86,16 +93,29 @@ def measure(worker: Worker, changes: int) -> bool:
     worker.cluster.wait_until_ready(worker.instance_id)
     set_poll(worker, 86400)
 
+
+def idle(worker: Worker) -> tuple[float, float]:
+    """The share of a core, and the RSS in MiB."""
     began = cpu_ms(worker)
     time.sleep(IDLE_SECONDS)
-    idle = (cpu_ms(worker) - began) / (IDLE_SECONDS * 1000)
-    print(f"idle after the first boot: {idle:.2%} of a core, RSS {rss_mib(worker):.1f} MiB", flush=True)
+    return (cpu_ms(worker) - began) / (IDLE_SECONDS * 1000), rss_mib(worker)
 
-    passes = {"nodeupd apply": cost(worker, APPLIES, "nodeupd apply")}
+
+def passes(worker: Worker, applies: int, polls: int) -> tuple[Cost, Cost]:
+    """What `nodeupd apply` and a poll cost, with nothing to change."""
+    applied = cost(worker, applies, "nodeupd apply")
     set_poll(worker, 1)
-    passes["poll"] = cost(worker, POLLS, "sleep 1")
+    polled = cost(worker, polls, "sleep 1")
     set_poll(worker, 86400)
-    for name, found in passes.items():
+    return applied, polled
+
+
+def measure(worker: Worker, changes: int) -> bool:
+    """Print the figures, and return whether they meet their targets."""
+    join(worker)
+    print("idle after the first boot: {:.3%} of a core, RSS {:.1f} MiB".format(*idle(worker)), flush=True)
+    costs = dict(zip(("nodeupd apply", "poll"), passes(worker, APPLIES, POLLS), strict=True))
+    for name, found in costs.items():
         print(f"{name}, nothing to change: {found.wall_ms:.1f} ms (target {TARGET_MS}), CPU {found.cpu_ms:.1f} ms")
 
     sizes = []
@@ -107,7 +127,7 @@ def measure(worker: Worker, changes: int) -> bool:
     # The first tenth fills the history and the allocator's pools. Medians, since threads come and go.
     growth = statistics.median(sizes[-3:]) - statistics.median(sizes[1:4])
     print(f"growth {growth:.2f} MiB (target {TARGET_GROWTH_MIB})")
-    return growth <= TARGET_GROWTH_MIB and all(found.wall_ms <= TARGET_MS for found in passes.values())
+    return growth <= TARGET_GROWTH_MIB and all(found.wall_ms <= TARGET_MS for found in costs.values())
 
 
 def main() -> int:
