@@ -57,6 +57,7 @@ def measure(cluster: Cluster, count: int, peer: Path | None = None) -> list[list
         if peer:
             copy_program(worker.node, peer, PEER)
         worker.imds.user_data = worker.generate({"labels": {"team": "blue"}, "preBootstrapCommands": ["true"]})
+        worker.imds.extra["meta-data/services/domain"] = "invalid"
         programs = [OURS, PEER] if peer else [OURS]
         repeat(worker, programs, 1)
         body = worker.aws.answer(worker.aws.seen("DescribeInstances")[0]).body

@@ -67,3 +67,9 @@ def quicken(worker: Worker) -> None:
     worker.node.run(f"sed -i 's|{slow.url}|{worker.aws.url}|' /etc/environment")
     worker.controller.verifier = KnownCaller(worker)
     worker.controller.is_ready = lambda _: False
+
+
+def name_store_endpoint(worker: Worker) -> None:
+    """nodeup takes another address for S3 only from kops' own variables."""
+    variables = f"S3_ENDPOINT={worker.aws.url} S3_REGION={REGION} S3_ACCESS_KEY_ID=any S3_SECRET_ACCESS_KEY=any"
+    worker.node.run(f"printf '%s\\n' {variables} >>/etc/environment")

@@ -18,7 +18,7 @@ from standins.control_plane import ControlPlane, KopsCluster
 
 from . import assets, baseline, faults, observe
 from .programs import Nodeup, Nodeupd, Program
-from .quick import ThrottledServer, quicken
+from .quick import ThrottledServer, name_store_endpoint, quicken
 from .results import MB, Contender, Figure, Figures, Sample, Scenario
 
 APPLIES = 30
@@ -104,6 +104,7 @@ class Stage:
         """Its pods have no images, so no Node is registered."""
         with ExitStack() as stack, _diagnosed(plane := ControlPlane(self._kops_cluster, stack)):
             quicken(plane)
+            name_store_endpoint(plane)
             assets.offer(plane.config, self.assets, plane.assets)
             launched, figures = observe.launch(plane, program)
             return observe.since(launched, plane, {}) | figures
@@ -126,7 +127,7 @@ def _build_image(worker: Worker) -> None:
     """Fill the cache, and drop it from memory: a machine that boots from an image has read none of it."""
     worker.node.write("/tmp/nodeupconfig.yaml", kops.render(worker.config))
     worker.node.run("""
-        /opt/dist/nodeupd prefetch /tmp/nodeupconfig.yaml
+        /opt/dist/nodeupd prefetch --no-images /tmp/nodeupconfig.yaml
         find /var/cache/nodeupd -type f -exec dd if={} iflag=nocache count=0 status=none ';'
     """)
 
