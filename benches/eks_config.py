@@ -28,7 +28,7 @@ PEER = "/opt/peer/nodeadm"
 ROUND = f"""
 rm -rf /etc/containerd /etc/kubernetes /etc/eks/kubelet /etc/eks/*/config.json /var/lib/kubelet/kubeconfig /run/eks
 start=$EPOCHREALTIME
-{GNU_TIME} --format %M --output /run/peak $program {ARGUMENTS} &>/run/log || {{ cat /run/log; exit 1; }}
+{GNU_TIME} --format %M --output /run/peak $program {ARGUMENTS} &>/run/output || {{ cat /run/output; exit 1; }}
 end=$EPOCHREALTIME
 test -s {KUBELET_CONFIG}
 echo $start $end $(</run/peak)
