@@ -5,14 +5,13 @@ use std::path::Path;
 use super::assigned::Assigned;
 use super::cause::Order;
 use super::choice::{self, Choice};
+use super::foreign;
 use super::pass::{Cause, Halt, Pass, Standing};
 use super::schedule::Urgency;
 use crate::cloud::Provider;
 use crate::digest::Digest;
-use crate::engine::Engine;
 use crate::fetch::store::Location;
-use crate::fleet::agent::kept::{self, Kept};
-use crate::node::admission::Joined;
+use crate::fleet::agent::kept::Kept;
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::settings::Settings;
@@ -191,7 +190,7 @@ async fn confirm_instance(
     };
     if let Some(earlier) = pass.node.phases.instance.as_ref().filter(|earlier| Some(*earlier) != instance.as_ref()) {
         tracing::warn!("the state on this disk is that of instance {earlier}: dropping it, and keeping the cache");
-        pass.or_halt(drop_state())?;
+        pass.or_halt(foreign::drop_state(saved.as_ref()).await)?;
         *saved = None;
         pass.node.history = History::default();
         pass.node.phases = Phases { chosen_source: pass.node.phases.chosen_source.take(), ..Phases::default() };
@@ -199,13 +198,4 @@ async fn confirm_instance(
     pass.node.phases.instance = instance;
     pass.node.instance_confirmed = true;
     Ok(Ok(()))
-}
-
-/// The file that names the instance is replaced last, so that a crash in between only means doing this again.
-fn drop_state() -> Result<()> {
-    Joined::forget()?;
-    Engine::forget_instance(Path::new(paths::ENGINE))?;
-    History::forget()?;
-    kept::forget()?;
-    [paths::FETCHED, paths::APPLIED].into_iter().try_for_each(|path| state::remove(Path::new(path)))
 }

@@ -9,6 +9,7 @@ pub mod control;
 pub mod diagnose;
 pub mod drift;
 mod enact;
+mod foreign;
 pub mod handle;
 mod inputs;
 mod lead;

@@ -178,9 +178,14 @@ impl Config {
         Ok(here)
     }
 
+    /// If the node joins with a token.
+    pub fn admission(&self) -> Result<Option<Expected>> {
+        if let Base::Aks(snapshot) = &self.base { snapshot.admission().map(Some) } else { Ok(self.own.admission()) }
+    }
+
     pub fn plan(&self, warming: bool) -> Result<Planned> {
         let (mut kops, mut hooks, mut warnings) = (None, Vec::new(), Vec::new());
-        let mut admission = self.own.admission();
+        let admission = self.admission()?.filter(|_| !warming);
         let base = match &self.base {
             Base::Kops(snapshot) => {
                 let planned = snapshot.plan(warming)?;
@@ -189,10 +194,7 @@ impl Config {
                 Some(planned.plan)
             }
             Base::Eks(snapshot) => Some(snapshot.plan(warming, &self.own.programs()?)?),
-            Base::Aks(snapshot) => {
-                admission = Some(snapshot.admission()?);
-                Some(snapshot.plan(warming, &self.own.programs()?)?)
-            }
+            Base::Aks(snapshot) => Some(snapshot.plan(warming, &self.own.programs()?)?),
             Base::Native => None,
         };
         // kops' own are in the list already, with their place.
@@ -200,7 +202,6 @@ impl Config {
         let plan = self.own.plan(base, warming)?;
         warnings.extend(plan.warnings().iter().filter(|warning| !placed.contains(warning)).cloned());
         hooks.extend(self.own.hook().map(|(group, name)| Hook { group, name }));
-        let admission = admission.filter(|_| !warming);
         let objections = kubelet_rules::judge_plan(&plan, self.facts().hardware.as_ref());
         let fatal = objections.iter().filter(|it| it.is_fatal).map(|it| it.problem.clone()).collect();
         warnings.extend(objections.into_iter().map(|objection| objection.problem));

@@ -10,12 +10,15 @@ from standins import token_join
 
 DROP_INS = "/etc/nodeupd/config.d"
 
+# Its containerd and runc are stubs, one of which runs.
 IMAGE = r"""
 ln -s /opt/testbed/bin/kubelet /usr/bin/kubelet
 cd /lib/systemd/system; mkdir kubelet.service.d
 printf '[Service]\nExecStart=/usr/bin/kubelet\nRestart=always\n[Install]\nWantedBy=multi-user.target\n' >kubelet.service
 printf '[Service]\nExecStart=\nExecStart=/usr/bin/kubelet --config=/absent\n' >kubelet.service.d/10-kubeadm.conf
-systemctl daemon-reload
+cp /bin/sleep /usr/bin/containerd; printf '[Service]\nExecStart=/usr/bin/containerd inf\n' >containerd.service
+echo theirs >/opt/runc; ln -s /opt/runc /usr/sbin/runc
+systemctl daemon-reload; systemctl start containerd
 """
 # A node cannot load modules into the host's kernel.
 MODPROBE = '#!/bin/sh\necho "$*" >>/run/modprobe\n'
@@ -65,6 +68,14 @@ def test_modules_and_packages_are_there_while_warm(machine):
     assert "-- made_up\n" in machine.node.read("/run/modprobe")
     assert "made_up" in machine.node.run("cat /etc/modules-load.d/*").splitlines()
     assert machine.node.run("dpkg-query --show --showformat '${db:Status-Status}' tool") == "installed"
+
+
+def test_the_images_runtime_is_replaced_while_it_runs_with_one_restart(machine):
+    node = machine.node
+    assert node.run("runc --version").startswith("runc version")
+    assert node.read("/opt/runc") == "theirs\n"
+    assert node.succeeds(f"test /proc/{node.unit('containerd', 'MainPID')}/exe -ef /usr/bin/containerd && ctr version")
+    assert node.run("journalctl --sync; journalctl --output cat _PID=1 UNIT=containerd.service").count("Started") == 2
 
 
 def test_config_taken_while_warm_is_rolled_back_when_kubelet_first_runs(machine, cluster):
@@ -142,3 +153,25 @@ def test_a_hook_that_fails_after_a_reboot_holds_back_what_follows_it(machine):
         node.write(f"{DROP_INS}/third.toml", hook)
         machine.shell("nodeupd apply")
     assert runs(machine) == before
+
+    # After an edit that is rolled back, kubelet is free to start again.
+    node.write(f"{DROP_INS}/third.toml", '[[hook]]\nname = "second"\nrun = "false"\n')
+    machine.wait_for_problem("rolled-back")
+    node.run(f"rm {DROP_INS}/third.toml")
+    machine.wait_for_state("ready")
+    node.run("systemctl restart kubelet")
+
+
+def test_a_copy_of_the_disk_joins_as_another_node_with_its_own_token(machine, cluster):
+    node, token, downloads = machine.node, token_join.create_token(cluster), len(machine.assets.requests)
+    node.run("systemctl stop nodeupd")
+    old_keys = node.run("realpath /var/lib/kubelet/pki/kubelet-client-*").split()
+    node.write(f"{DROP_INS}/copy.toml", f'[cluster]\ntoken = "{token}"\n[node]\nname = "${{fact.instance_id}}"\n')
+    machine.imds.instance = cluster.account.launch(machine.role, machine.group, node.address)
+    node.reboot()
+    assert problems(machine.wait_for_state("ready")) == []
+    cluster.wait_until_ready(machine.instance_id)
+    askers = [request["spec"]["username"] for request in cluster.api("GET", token_join.REQUESTS)["items"]]
+    assert f"system:bootstrap:{token.partition('.')[0]}" in askers
+    assert [key for key in old_keys if node.exists(key)] == []
+    assert (len(machine.history()["revisions"]), len(machine.assets.requests)) == (1, downloads)
