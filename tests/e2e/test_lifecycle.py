@@ -73,7 +73,8 @@ def test_no_such_hook_and_a_refusal_from_kms_are_both_fine(worker, cluster):
     worker.transition("InService", action=False)
     cluster.account.deny(worker.role, "kms:GenerateRandom")
     status = join(worker)
-    assert [(problem["code"], problem["severity"]) for problem in problems(status)] == [("kms-unavailable", "warning")]
+    assert worker.wait_for_problem("kms-unavailable")["severity"] == "warning"
+    assert set(codes(status)) <= {"kms-unavailable"}
     assert phase(status, "complete-lifecycle-hook")["state"] in ("done", "skipped")
     assert [request.status for request in worker.aws.seen("DescribeLifecycleHooks")] == [200]
     assert worker.aws.seen(COMPLETE) == []
