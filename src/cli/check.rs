@@ -1,7 +1,7 @@
 //! `nodeupd check`.
 
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
@@ -60,14 +60,9 @@ struct Placed<'a> {
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let &Arguments { ref file, kubelet_version: kubelet, memory, cpus, output } = arguments;
-    let name = &if *file == *"-" { "standard input".to_owned() } else { file.display().to_string() };
-    let verdict = match input::read(file) {
-        Ok(bytes) => check::check_for(name, &bytes, Machine { kubelet, memory, cpus }),
-        Err(error) => {
-            let code = if error.kind() == ErrorKind::FileTooLarge { Code::ConfigInvalid } else { Code::ConfigMissing };
-            Verdict::refusal(Problem::new(code, error.to_string()).at(name))
-        }
-    };
+    let name = &name_of(file);
+    let machine = Machine { kubelet, memory, cpus };
+    let verdict = read(file).map_or_else(Verdict::refusal, |bytes| check::check_for(name, &bytes, machine));
     let (format, valid) = (verdict.format, verdict.is_valid());
     match output {
         Output::Text => {
@@ -83,4 +78,15 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
     Ok(super::exit_code(valid))
+}
+
+pub fn name_of(file: &Path) -> String {
+    if file == "-" { "standard input".to_owned() } else { file.display().to_string() }
+}
+
+pub fn read(file: &Path) -> Result<Vec<u8>> {
+    input::read(file).map_err(|error| {
+        let code = if error.kind() == ErrorKind::FileTooLarge { Code::ConfigInvalid } else { Code::ConfigMissing };
+        Problem::new(code, error.to_string()).at(name_of(file))
+    })
 }

@@ -277,6 +277,30 @@ def test_a_rollback_halts_across_a_restart_and_a_revert_touches_only_the_canary(
     assert list(r.stored(group)) == [good]
 
 
+def test_a_correction_drops_a_target_that_no_node_applied_but_not_one_that_was_reverted_to(r):
+    group, (node,) = r.group(1)
+
+    def fail():
+        r.expect_busy(node)
+        r.sim.answer(node, "failed")
+        r.wait(group, "halted")
+
+    first = r.publish(group, text=NODE_CONFIG, name="node-config.yaml")
+    r.finish(group)
+    r.publish(group)
+    fail()
+    correction = r.publish(group)
+    r.finish(group)
+    assert set(r.stored(group)) == {first, correction}
+
+    r.fleet.run(f"fleet revert --group {group}")
+    fail()
+    last = r.publish(group)
+    assert {key: found["base"]["config"] for key, found in r.stored(group).items()} == dict.fromkeys(
+        (first, last), NODE_CONFIG
+    )
+
+
 def test_silence_halts_and_a_resume_tries_again_or_skips_the_node(r):
     group, nodes = r.group(3)
     r.publish(group, "--max-parallel 2 --deadline 1")
@@ -385,6 +409,8 @@ def test_publish_refuses_what_check_refuses_and_stores_nothing(idle):
         ("a.toml", "[kubelet]\nconfgi = 1\n"),
         ("b.yaml", NODE_CONFIG.replace("cidr: 10.79.0.0/24", "cidr: 7")),
         ("c.yaml", "KubeletConfig: [\n"),
+        ("kubelet.toml", '[kubelet.config]\nmaxPods = "many"\n'),
+        ("huge.toml", "#" * (8 << 20) + "\n"),
     ]:
         refused = idle.attempt(group, text, name=name)
         checked = idle.fleet.attempt(f"check {name}")
@@ -396,6 +422,8 @@ def test_publish_refuses_what_check_refuses_and_stores_nothing(idle):
     for name, text, flags, cause in [
         ("d.yaml", boot, "", "kops boot config"),
         ("e.toml", "[fleet]\nrollouts = false\n", "", "[fleet]"),
+        ("dos.toml", "\ufeff[fleet]\r\nrollouts = false\r\n\x1a", "", "[fleet]"),
+        ("passive.toml", "[daemon]\nreport_only = true\n", "", "daemon.report_only is each node's own"),
         ("f.toml", large, "", "at most 1048576"),
         ("g.yaml", kops_config(idle), "--pin AAAA", "--pin is AAAA"),
     ]:

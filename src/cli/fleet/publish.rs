@@ -9,10 +9,10 @@ use kube::core::PartialObjectMeta;
 use kube::{Api, Client};
 
 use super::{Cluster, say};
-use crate::cli::print_findings;
+use crate::cli::{check, print_findings};
 use crate::fleet::groups::{self, Content, Found, Limits};
 use crate::fleet::objects::{GroupName, label};
-use crate::problem::{Code, OrProblem, Problem, Result};
+use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::source::Clients;
 
@@ -64,8 +64,7 @@ pub async fn main(cluster: &Cluster, arguments: &Arguments) -> Result<ExitCode> 
 
 async fn judge(Arguments { file, store, group, .. }: &Arguments) -> Result<(Option<Content>, Vec<Finding>)> {
     if let Some(path) = file {
-        let origin = path.display().to_string();
-        return Ok(Content::judge(&origin, &crate::input::read(path).or_problem(Code::ConfigMissing, &origin)?));
+        return Ok(Content::judge(&check::name_of(path), &check::read(path)?));
     }
     let found = Found::in_store(&Clients::default().stores, store.as_deref().unwrap_or_default(), group).await?;
     let missing = || Problem::new(Code::StoreObjectMissing, format!("the store has no instance group {group}"));

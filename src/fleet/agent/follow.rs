@@ -173,6 +173,7 @@ async fn fetch(handle: &Handle, assignment: &Assignment) -> Result<Revision> {
     let Assignment { group, revision, .. } = assignment;
     let secrets = Api::<Secret>::namespaced(super::kubelet(handle)?.connect().await?, NAMESPACE);
     let place = format!("read revision {}", revision.short());
-    let secret = super::ask(&place, secrets.get(&group.secret_name(*revision))).await?;
-    Revision::open(&secret, group, *revision)
+    // A Secret is stored before it is assigned, so waiting for a missing one would only hold up a revert.
+    let secret = super::ask(&place, secrets.get_opt(&group.secret_name(*revision))).await?;
+    Revision::open(secret.as_ref(), group, *revision)
 }

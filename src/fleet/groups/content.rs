@@ -12,10 +12,18 @@ use crate::fleet::objects::{Base, GroupName, Revision};
 use crate::problem::{Code, Problem, Result};
 use crate::report::status::Finding;
 use crate::secret::Secret;
+use crate::settings;
 use crate::source::kops::snapshot::Document;
 
 const WORKERS: &str = "node";
 const REGISTRY_LOGINS: &str = "dockerconfig";
+/// The first two could put a node beyond the reach of a revert. The source is chosen before a revision is read.
+const NODES_OWN: [(&str, &str); 4] = [
+    ("/fleet", "[fleet]"),
+    ("/daemon/report_only", "daemon.report_only"),
+    ("/daemon/source", "daemon.source"),
+    ("/kops/conf", "kops.conf"),
+];
 
 /// One of a revision's two parts.
 pub struct Content {
@@ -80,13 +88,14 @@ impl Part {
                 Ok(Self::Base(Base::Kops { config: text, pin, secrets: None }))
             }
             Format::EksNodeConfig => Ok(Self::Base(Base::Eks { config: text })),
-            Format::Settings => match text.expose().parse::<toml::Table>() {
-                Ok(table) if table.contains_key("fleet") => {
-                    refused("[fleet] is each node's own choice, and cannot be published".to_owned())
+            Format::Settings => {
+                let outline = settings::outline(origin, text.expose())?;
+                let values = outline.to_value();
+                match NODES_OWN.iter().find(|(pointer, _)| values.pointer(pointer).is_some()) {
+                    Some((_, key)) => refused(format!("{key} is each node's own choice, and cannot be published")),
+                    None => Ok(Self::Settings((!outline.entries().is_empty()).then_some(text))),
                 }
-                Ok(table) if table.is_empty() => Ok(Self::Settings(None)),
-                _ => Ok(Self::Settings(Some(text))),
-            },
+            }
             other => refused(format!(
                 "this is a valid {other}, but only nodeupconfig.yaml, a NodeConfig or TOML can be published"
             )),

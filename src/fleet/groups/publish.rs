@@ -47,8 +47,9 @@ pub async fn publish(
         }
         let mut spec = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
         let target = spec.target().map(|target| target.id);
-        // One that halted before any node had it is neither built upon nor reverted to.
-        if old.as_ref().is_some_and(|old| old.halt().is_some() && old.progress.proven != target) {
+        // One that halted before any node had it is neither built upon nor reverted to. Only the last success is
+        // recorded, so one that was reverted to counts as proven.
+        if !spec.reverted && old.as_ref().is_some_and(|old| old.halt().is_some() && old.progress.proven != target) {
             spec.revisions.pop();
         }
         let revision = content.over(earlier(client, name, &spec, content).await?);
@@ -60,6 +61,7 @@ pub async fn publish(
         spec.followed = followed.or(spec.followed);
         limits.set(&mut spec);
         if is_new {
+            spec.reverted = false;
             begin_round(&mut spec);
         }
         if let Some(group) = replace(client, name, old.as_ref(), &spec).await? {
@@ -78,7 +80,7 @@ pub async fn revert(client: &Client, name: &GroupName, to: Option<&str>, limits:
         if old.spec.round != seen {
             return refused("someone else has just changed its rollout".to_owned());
         }
-        let mut spec = Spec { paused: false, ..old.spec.clone() };
+        let mut spec = Spec { reverted: true, paused: false, ..old.spec.clone() };
         let dropped = spec.revisions.pop();
         if let Some(prefix) = to {
             let is_named = |(_, kept): &(usize, &Published)| kept.id.to_string().starts_with(prefix);
@@ -126,13 +128,9 @@ async fn earlier(client: &Client, name: &GroupName, spec: &Spec, content: &Conte
 }
 
 async fn load(client: &Client, name: &GroupName, id: RevisionId) -> Result<Revision> {
-    let place = format!("revision {}", id.short());
-    let secret = secrets(client).get_opt(&name.secret_name(id)).await.or_api(&place)?;
-    Revision::open(
-        &secret.ok_or_else(|| Problem::new(Code::RevisionInvalid, "its Secret is gone").at(place))?,
-        name,
-        id,
-    )
+    let secret =
+        secrets(client).get_opt(&name.secret_name(id)).await.or_api(format_args!("revision {}", id.short()))?;
+    Revision::open(secret.as_ref(), name, id)
 }
 
 async fn store(client: &Client, name: &GroupName, revision: &Revision, origin: &str) -> Result<Published> {

@@ -35,6 +35,8 @@ pub struct Spec {
     pub revisions: Vec<Published>,
     /// Counts new targets and resumptions after a halt. Each round starts with a canary.
     pub round: u64,
+    /// The target is one that the operator went back to.
+    pub reverted: bool,
     pub paused: bool,
     pub max_parallel: u16,
     pub deadline_seconds: u32,
@@ -98,6 +100,7 @@ impl Default for Spec {
         Self {
             revisions: Vec::new(),
             round: 0,
+            reverted: false,
             paused: false,
             max_parallel: 1,
             deadline_seconds: 900,

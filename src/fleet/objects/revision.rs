@@ -91,8 +91,9 @@ impl Revision {
     }
 
     /// Verifies that the Secret holds exactly this revision, and that it was published for this group.
-    pub fn open(secret: &KubeSecret, group: &GroupName, id: RevisionId) -> Result<Self> {
+    pub fn open(secret: Option<&KubeSecret>, group: &GroupName, id: RevisionId) -> Result<Self> {
         let invalid = |cause: &str| Problem::new(Code::RevisionInvalid, format!("revision {}: {cause}", id.short()));
+        let secret = secret.ok_or_else(|| invalid("its Secret is gone"))?;
         let bytes = secret.data.as_ref().and_then(|data| data.get(KEY)).map_or(&[][..], |bytes| &bytes.0);
         if RevisionId::of(bytes) != id {
             return Err(invalid("the Secret does not match its hash"));
