@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use super::process;
 use crate::daemon::takeover;
-use crate::host::files;
+use crate::host::files::{self, Attributes};
 use crate::host::program::Program;
 use crate::host::systemd::{Job, Systemd};
 use crate::node::{own, unit};
@@ -65,15 +65,20 @@ impl Installation<'_> {
         }
         let systemd = Systemd::connect().await?;
 
-        let mut changed = program.as_deref().map_or(Ok(false), install_program)?;
+        let mut written = Vec::new();
+        if let Some(program) = &program {
+            written.extend(install_program(program)?.then(|| program.clone()));
+        }
         for (path, text, mode) in wanted {
-            changed |= update(&path, &text, mode)?;
+            written.extend(update(&path, &text, mode)?.then_some(path));
         }
         takeover::retire_nodeup().await?;
         let unit = own::UNIT.into();
         systemd.enable(&unit).await?;
         systemd.reload().await?;
-        systemd.queue(if changed { Job::Restart } else { Job::Start }, &unit).await?;
+        systemd.queue(if written.is_empty() { Job::Start } else { Job::Restart }, &unit).await?;
+        // Only now, so that the daemon need not wait for the disk.
+        files::sync(&written)?;
         if program.is_some() {
             // It is only a convenience, and its folder may be read-only.
             install_catalog(mark).await.ok();
@@ -92,7 +97,7 @@ fn update(path: &Path, text: &str, mode: u32) -> Result<bool> {
     if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(false);
     }
-    files::write(path, text.as_bytes(), mode).map(|()| true)
+    files::put(path, text.as_bytes(), Attributes::own(mode)).map(|()| true)
 }
 
 /// The daemon needs a file of its own: the one that was started may have another program's name, be a user's, or be
@@ -102,7 +107,7 @@ fn install_program(program: &Path) -> Result<bool> {
     let changed = !program.exists() || files::digest(program)? != files::digest(&own_path)?;
     if changed {
         // A copy: the running daemon would keep a hard link's other name from being overwritten.
-        files::write(program, &fs::read(&own_path).or_problem(Code::FileFailed, own_path.display())?, 0o755)?;
+        files::copy(&own_path, program, Attributes::own(0o755))?;
     }
     // It is only a convenience, and both folders are read-only on Container-Optimized OS.
     for link in LINKS.map(Path::new) {
@@ -115,6 +120,7 @@ fn install_program(program: &Path) -> Result<bool> {
 
 async fn install_catalog(mark: &str) -> Result<()> {
     if update(Path::new(CATALOG), &format!("{mark}\n{}", journal::catalog()), 0o644)? {
+        files::sync(&[CATALOG.into()])?;
         Program::new(Code::FileFailed, "journalctl").arg("--update-catalog").run().await?;
     }
     Ok(())

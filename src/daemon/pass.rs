@@ -11,7 +11,7 @@ pub(super) use super::conclusion::Standing;
 pub use super::conclusion::{Next, Report};
 use super::inputs::Inputs;
 use super::node::Node;
-use super::phases::{apply, fetch, hook, seed, warm_pool};
+use super::phases::{apply, hook, seed, warm_pool};
 use super::schedule::Urgency;
 use super::{diagnose, lead, upgrade};
 use crate::cloud::Provider;
@@ -65,8 +65,7 @@ impl Pass<'_> {
         self.recover().await;
         let lead = lead::find(self).await?;
         self.provider = Some(lead.provider);
-        seed::run(self, lead.provider).await?;
-        let config = fetch::run(self, lead).await?;
+        let config = seed::run_with_fetch(self, lead).await?;
         warm_pool::run(self, &config).await?;
         diagnose::name_leftovers(self, &config);
         let planned = apply::run(self, config).await?;
@@ -106,11 +105,14 @@ impl Pass<'_> {
         Running { phase, began: Instant::now() }
     }
 
-    /// Persists the result if its key is new. Otherwise the first run's time stands, and nothing is written.
     pub fn finish(&mut self, running: Running, key: Digest, summary: Summary) {
-        let Running { phase, began } = running;
-        let earlier = self.node.phases.result(phase, key).map(|finished| finished.seconds);
-        let finished = Finished { key, seconds: earlier.unwrap_or_else(|| seconds_since(began)), summary };
+        self.record(running.phase, running.finished(key, summary));
+    }
+
+    /// Persists the result if its key is new. Otherwise the first run's time stands, and nothing is written.
+    pub fn record(&mut self, phase: Phase, finished: Finished) {
+        let earlier = self.node.phases.result(phase, finished.key).map(|finished| finished.seconds);
+        let finished = Finished { seconds: earlier.unwrap_or(finished.seconds), ..finished };
         self.node.phases.finished.insert(phase, finished.clone());
         if earlier.is_none() {
             tracing::info!(phase = %phase, "{phase}: {} ({:.2} s)", finished.summary.detail, finished.seconds);
@@ -171,6 +173,10 @@ pub(super) struct Running {
 }
 
 impl Running {
+    pub fn finished(&self, key: Digest, summary: Summary) -> Finished {
+        Finished { key, seconds: seconds_since(self.began), summary }
+    }
+
     /// What the work logs carries the phase.
     pub fn traced<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         work.instrument(tracing::info_span!("phase", phase = %self.phase))

@@ -1,5 +1,6 @@
 //! An apply, from first look to health check, and then to its commit or its rollback.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::finding::Weight;
@@ -8,8 +9,9 @@ use super::removal::{self, Leftovers};
 use super::resources::{assets, certificates};
 use super::survey::{Survey, survey};
 use super::undo::{self, LastGood, Record};
-use super::{Outcome, Remote, health, owned, pods, prepare, steps};
+use super::{Outcome, Remote, health, late, owned, pods, prepare, steps};
 use crate::host;
+use crate::plan::Id;
 use crate::problem::Result;
 
 pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
@@ -50,6 +52,7 @@ struct Work {
     has_changes: bool,
     leftovers: Arc<Leftovers>,
     pods: pods::Before,
+    late: BTreeSet<Id>,
 }
 
 /// `None` if it failed. The machine is then as it was.
@@ -58,9 +61,10 @@ async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
     let mut survey = surveyed(pass).await;
     pass.check(None, pass.blocking(certificates::store_adopted).await);
     let differs = !survey.findings.is_empty();
+    let late = late::choose(pass, &survey);
     if differs {
         pass.progress.timeline.stage("prepare");
-        prepare::prepare(pass, &survey, remote).await;
+        prepare::prepare(pass, &survey, &late, remote).await;
         if pass.has_failed() {
             return None;
         }
@@ -72,7 +76,8 @@ async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
         return None;
     }
     pass.progress.timeline.stage("record");
-    record(pass, survey, differs).await.inspect_err(|problem| _ = pass.check(None, Err(problem.clone()))).ok()
+    let work = record(pass, survey, differs).await.map(|work| Work { late, ..work });
+    work.inspect_err(|problem| _ = pass.check(None, Err(problem.clone()))).ok()
 }
 
 async fn surveyed(pass: &Arc<Pass>) -> Survey {
@@ -124,10 +129,10 @@ fn owe_in_advance(pass: &Pass, survey: &Survey) {
 async fn carry_out(pass: &Arc<Pass>, work: &Work, remote: &dyn Remote) {
     pass.progress.timeline.stage("remove");
     if work.has_changes && pass.check(None, removal::remove(pass, &work.leftovers).await) {
-        steps::change(pass, remote).await;
+        steps::change(pass, &work.late, remote).await;
         // What had to wait for a unit may have made a restart of that same unit due.
         if !pass.has_failed() && pass.ledger.held().owes_steps() {
-            steps::change(pass, remote).await;
+            steps::change(pass, &work.late, remote).await;
         }
     }
     pass.progress.timeline.stage("check");
@@ -175,6 +180,7 @@ fn tidy_up(pass: &Pass, leftovers: &Leftovers) -> Result<()> {
     if !pass.is_whole {
         return Ok(());
     }
+    pass.engine.keys.discard();
     undo::discard_backups(&pass.engine.state_dir)?;
     removal::finish(pass, leftovers)?;
     owned::drop_unused_originals(pass)?;

@@ -10,6 +10,8 @@ mod drift;
 mod edit;
 mod finding;
 pub mod health;
+mod keys;
+mod late;
 mod ledger;
 mod meaning;
 mod memory;
@@ -31,7 +33,7 @@ mod tests;
 mod undo;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 pub use change::{Action, Change, Outcome};
 pub use drift::{Drift, Repair, Sighting, UnitLinks};
@@ -45,7 +47,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::fetch::assets::Cache;
 use crate::fetch::http::Http;
-use crate::pki::{Credential, Key};
+use crate::pki::Credential;
 use crate::plan::Plan;
 use crate::problem::Result;
 use crate::progress::Progress;
@@ -57,8 +59,7 @@ pub struct Engine {
     cache: Cache,
     http: Http,
     boot_id: String,
-    /// Keys that no server signed, kept for the next attempt since they are slow to make.
-    spare_keys: Arc<Mutex<Vec<Key>>>,
+    keys: keys::Keys,
     memory: Arc<memory::Memory>,
     /// Held by an apply and by all its threads, which may outlive it if it is cancelled.
     turn: Arc<tokio::sync::Mutex<()>>,
@@ -73,7 +74,7 @@ impl Engine {
             cache,
             http,
             boot_id,
-            spare_keys: Arc::default(),
+            keys: keys::Keys::default(),
             memory: Arc::default(),
             turn: Arc::default(),
         }
@@ -98,6 +99,11 @@ impl Engine {
     /// When the certificate of this name is due, an apply takes this one in place of asking its server. Blocks.
     pub fn offer_credential(state_dir: &Path, name: &str, credential: Credential) -> Result<()> {
         resources::certificates::offer(state_dir, name, credential)
+    }
+
+    /// Begins to make keys that the next apply is expected to need.
+    pub fn make_keys_ahead(&self, count: usize) {
+        self.keys.make_ahead(count);
     }
 
     /// What [`Self::apply`] would change. Writes nothing, and uses no network.

@@ -12,13 +12,14 @@ use super::survey::Survey;
 use crate::plan::{Id, Kind, Resource};
 
 /// Every failure is recorded in the pass.
-pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, remote: &dyn Remote) {
+pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, late: &BTreeSet<Id>, remote: &dyn Remote) {
     let waiting = &waiting(&pass.resources, survey);
     let ready = |kind: Kind| {
         let is_ready = move |id: &Id| id.kind == kind && survey.findings.contains_key(id) && !waiting.contains(id);
         pass.resources.iter().filter(move |resource| is_ready(&resource.id))
     };
-    let wanted: BTreeSet<_> = survey.findings.values().filter_map(|finding| finding.asset.as_ref()).collect();
+    let urgent = survey.findings.iter().filter(|(id, _)| !late.contains(id));
+    let wanted: BTreeSet<_> = urgent.filter_map(|(_, finding)| finding.asset.as_ref()).collect();
     let downloads = wanted.into_iter().filter(|id| !waiting.contains(id));
     let downloads = downloads.map(|id| async move { pass.check(Some(id), assets::obtain(pass, id).await.map(drop)) });
     let apt_keys = ready(Kind::AptSource)

@@ -1,6 +1,7 @@
 //! Changes the plan's resources, each once its needs are met.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -10,20 +11,20 @@ use super::pass::{Guarded, Pass};
 use super::resources::{assets, certificates, packages, system, units};
 use super::survey::observe;
 use super::undo::Record;
-use super::{Action, Remote, order, owned, schedule};
+use super::{Action, Remote, late, order, owned, schedule};
 use crate::host::sysctl;
 use crate::plan::{Id, Kind, Resource, Spec};
 use crate::problem::{Code, Problem, Result};
 
-pub async fn change(pass: &Arc<Pass>, remote: &dyn Remote) {
+pub async fn change(pass: &Arc<Pass>, late: &BTreeSet<Id>, remote: &dyn Remote) {
     let run = &Run { pass, remote, met: Mutex::default(), packages: Batch::default(), certificates: Batch::default() };
-    let (graph, timeline) = (&order::graph(&pass.resources), &pass.progress.timeline);
-    let ended = &Mutex::new(BTreeMap::new());
+    let (graph, timeline) = (&order::graph(&pass.resources, late), &pass.progress.timeline);
+    let (ended, late_has_failed) = (&Mutex::new(BTreeMap::new()), &AtomicBool::new(false));
     timeline.stage("change");
     schedule::run(graph, |position| async move {
         let Some(resource) = pass.resources.get(position) else { return false };
         // What is going to be undone is not begun.
-        if pass.transaction.is_some() && pass.has_failed() {
+        if (pass.transaction.is_some() && pass.has_failed()) || late_has_failed.load(Ordering::Relaxed) {
             return false;
         }
         let waits = graph.get(position).into_iter().flat_map(|waits| waits.needs.union(&waits.after));
@@ -32,10 +33,14 @@ pub async fn change(pass: &Arc<Pass>, remote: &dyn Remote) {
         timeline.released(&name, last.max_by_key(|(at, _)| *at).map(|(_, it)| it.id.to_string()).as_deref());
         let succeeded = pass.check(Some(&resource.id), run.step(resource).await);
         timeline.ended(&name, succeeded);
+        late_has_failed.fetch_or(!succeeded && late.contains(&resource.id), Ordering::Relaxed);
         ended.held().insert(position, Instant::now());
         succeeded && run.met.held().insert(resource.id())
     })
     .await;
+    if !late.is_subset(&run.met.held()) {
+        pass.check(None, late::call_back(pass).await);
+    }
     pass.check(None, units::finish(pass).await);
 }
 

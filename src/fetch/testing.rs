@@ -26,7 +26,12 @@ impl Asked {
     }
 
     pub fn range_start(&self) -> Option<usize> {
-        self.header("range").strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok()
+        self.header("range").strip_prefix("bytes=")?.split_once('-')?.0.parse().ok()
+    }
+
+    /// The last byte that is wanted.
+    pub fn range_end(&self) -> Option<usize> {
+        self.header("range").split_once('-')?.1.parse().ok()
     }
 }
 
@@ -42,6 +47,8 @@ pub struct Answer {
 pub enum Fault {
     Cut,
     Stall,
+    /// For half a second.
+    Pause,
     Trickle,
     /// About 100 KB a second.
     Slow,
@@ -60,8 +67,11 @@ impl Answer {
         match asked.range_start() {
             None => Self::new(200, content),
             Some(start) if start >= content.len() => Self::new(416, ""),
-            Some(start) => Self::new(206, &content[start..])
-                .with("Content-Range", format!("bytes {start}-{}/{}", content.len() - 1, content.len())),
+            Some(start) => {
+                let end = asked.range_end().unwrap_or(content.len() - 1);
+                Self::new(206, &content[start..=end])
+                    .with("Content-Range", format!("bytes {start}-{end}/{}", content.len()))
+            }
         }
     }
 
@@ -89,6 +99,10 @@ impl Answer {
         match fault {
             Fault::Cut => Ok(()),
             Fault::Stall => stream.read(&mut [0]).map(drop),
+            Fault::Pause => {
+                thread::sleep(Duration::from_millis(500));
+                stream.write_all(&self.body[bytes..])
+            }
             Fault::Trickle | Fault::Slow => self.body[bytes..].chunks(piece).try_for_each(|piece| {
                 thread::sleep(Duration::from_millis(100));
                 stream.write_all(piece)

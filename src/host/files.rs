@@ -137,6 +137,12 @@ fn finish(file: &File, attributes: Attributes, folder: &Folder, name: &OsStr) ->
     if folder.has(name) { file.sync_all() } else { Ok(()) }
 }
 
+/// Like [`put`], with the bytes of another file.
+pub fn copy(source: &Path, path: &Path, attributes: Attributes) -> Result<()> {
+    let mut original = at(source, || File::open(source))?;
+    at(path, || create(path, attributes, |file| io::copy(&mut original, file).map(drop)))
+}
+
 /// Like [`put`], with the bytes of another file: by a hard link where that is safe and possible, or else by a copy.
 pub fn install(source: &Path, path: &Path, attributes: Attributes) -> Result<()> {
     // Whether an inode may be shared depends on the links that it has so far.

@@ -72,7 +72,7 @@ impl Programs {
             runc.install(plan, "runc", RUNC);
         }
         if let Some(cni) = &self.cni {
-            cni.unpack(plan, &["**/*"], &["**/LICENSE", "**/*.md"], CNI_PLUGINS);
+            cni.unpack(plan, &["**/*"], &["**/LICENSE", "**/*.md"], CNI_PLUGINS).may_be_late();
         }
         if let Some(provider) = &self.ecr_credential_provider {
             provider.install(plan, "ecr-credential-provider", ECR_CREDENTIAL_PROVIDER).only_before(KUBELET);

@@ -61,6 +61,11 @@ impl Builder {
         unused.cloned().collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
     }
 
+    /// For a plan with users' own units or scripts, which may call any program that it installs.
+    pub fn let_nothing_be_late(&mut self) {
+        self.resources.values_mut().for_each(|resource| resource.may_be_late = false);
+    }
+
     pub fn get(&self, id: &Id) -> Option<&Resource> {
         self.resources.get(id)
     }

@@ -35,6 +35,9 @@ pub struct Resource {
     /// The containers of the static pod whose manifest this is.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub runs: BTreeSet<Container>,
+    /// On a first boot, the units may start while its asset is still arriving.
+    #[serde(skip)]
+    pub may_be_late: bool,
     /// It stays as it is when a later plan drops it.
     pub lasting: bool,
     /// It exists for nodeupd's own guarantees, and the source's own program would not make it.
@@ -55,6 +58,7 @@ impl Resource {
             guards,
             read_by,
             runs,
+            may_be_late: false,
             lasting: false,
             extra: false,
         }
@@ -87,6 +91,11 @@ impl Resource {
 
     pub fn guard(&mut self, name: impl Into<String>, guard: Guard) -> &mut Self {
         self.guards.insert(name.into(), guard);
+        self
+    }
+
+    pub fn may_be_late(&mut self) -> &mut Self {
+        self.may_be_late = true;
         self
     }
 

@@ -75,7 +75,7 @@ impl Default for Status {
 impl Status {
     /// The sentence that `systemctl status` shows.
     pub fn line(&self) -> String {
-        let running = self.phases.iter().find(|phase| phase.state == PhaseState::Running);
+        let running = self.phases.iter().rfind(|phase| phase.state == PhaseState::Running);
         let detail = match (self.failures().next(), running, &self.waiting_for) {
             (Some(Finding { message, code, hint, .. }), ..) if self.state != State::Working => {
                 format!(": {message} [{code}] {hint}")

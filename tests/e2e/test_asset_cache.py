@@ -8,6 +8,7 @@ CACHE = "/var/cache/nodeupd"
 
 def test_download_goes_on_after_the_daemon_is_killed(worker):
     size = worker.cluster.release.programs["kubelet"].file.stat().st_size
+    worker.assets.invites_parts = False
     worker.assets.spoil(Fault.CUT, "/kubelet", times=1)
 
     def resumptions():

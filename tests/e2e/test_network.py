@@ -84,6 +84,7 @@ def test_bad_mirrors_are_passed_over_and_transfers_resume(worker):
         path = f"/{programs[role].file.name}"
         bad.spoil(fault, path)
         set_mirrors(worker, role, dead.url + path, bad.put(path, programs[role].file), asset(worker, role)[2])
+    worker.assets.invites_parts = False
     worker.assets.spoil(Fault.STALL, "/containerd", times=1)
     worker.assets.spoil(Fault.CUT, "/runc", times=1)
     join(worker)

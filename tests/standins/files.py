@@ -35,6 +35,8 @@ class FileServer(StandIn):
         super().__init__()
         self._files: dict[str, tuple[Path | bytes, str]] = {}
         self._spells: list[_Spell] = []
+        self.invites_parts = True
+        """Whether it says that it takes ranges, so that a slow download may be split."""
 
     def put(self, path: str, content: Path | bytes, media_type: str = "application/octet-stream") -> str:
         """Serve bytes or a host's file at `path`, and return its URL."""
@@ -56,7 +58,7 @@ class FileServer(StandIn):
             return Reply(404, "not found")
         content, media_type = found
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
-        headers = {"Content-Type": media_type, "Accept-Ranges": "bytes"}
+        headers = {"Content-Type": media_type} | ({"Accept-Ranges": "bytes"} if self.invites_parts else {})
         start, end = 0, size
         if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
             start, end = int(wanted[1]), min(int(wanted[2] or size) + 1, size)

@@ -195,17 +195,8 @@ impl Order<'_> {
     }
 }
 
-/// Not on the pass's own threads, which it would keep from the files.
-async fn key(pass: &Pass) -> Result<Key> {
-    let spare = pass.engine.spare_keys.held().pop();
-    match spare {
-        Some(key) => Ok(key),
-        None => tokio::task::spawn_blocking(Key::generate).await.or_problem(Code::CertificateFailed, "make a key")?,
-    }
-}
-
 async fn issue_locally(pass: &Arc<Pass>, issuer: &LocalIssuer) -> Result<Credential> {
-    let (key, issuer) = (key(pass).await?, issuer.clone());
+    let (key, issuer) = (pass.engine.keys.take().await?, issuer.clone());
     pass.blocking(move |_| pki::issue(&issuer, &key)).await
 }
 
@@ -215,7 +206,8 @@ async fn have_signed(
     orders: &[(Order<'_>, &RemoteIssuer)],
     remote: &dyn Remote,
 ) -> Result<Vec<Result<Credential>>> {
-    let keys = join_all(orders.iter().map(|_| key(pass))).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let keys =
+        join_all(orders.iter().map(|_| pass.engine.keys.take())).await.into_iter().collect::<Result<Vec<_>>>()?;
     let requests = orders.iter().zip(&keys).map(|((Order { wanted, .. }, issuer), key)| SigningRequest {
         name: wanted.name.clone(),
         signer: wanted.signer.clone(),
@@ -226,7 +218,7 @@ async fn have_signed(
     let certificates = match remote.sign(requests.collect()).await {
         Ok(certificates) => certificates,
         Err(problem) => {
-            pass.engine.spare_keys.held().extend(keys);
+            pass.engine.keys.give_back(keys);
             return Err(problem);
         }
     };

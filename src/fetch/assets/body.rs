@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use bytes::{Buf, Bytes};
 use flate2::bufread::MultiGzDecoder;
 use reqwest::{Request, Response, StatusCode, header};
 use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
 use super::mirror::{Mirror, Place};
@@ -22,9 +23,12 @@ const MIRROR: Service = Service { limit: 16 << 10, redirects: true, ..Service::n
 /// Speed is judged over this much waiting. Time spent unpacking is not the mirror's fault.
 const WINDOW: Duration = Duration::from_secs(2);
 
+/// Bytes a second under which a part is not worth waiting for, with one connection left to fall back on.
+const PART_FLOOR: u64 = 128 << 10;
+
 /// A pull-through cache may fetch the whole file before it sends any, so each strike buys a mirror more time.
-fn service(mirror: &Mirror) -> Service {
-    let seconds = [3, 6, 12].get(mirror.strikes as usize).copied().unwrap_or(30);
+fn service(strikes: u32) -> Service {
+    let seconds = [3, 6, 12].get(strikes as usize).copied().unwrap_or(30);
     Service { silence: Duration::from_secs(seconds), ..MIRROR }
 }
 
@@ -53,7 +57,13 @@ impl Waiter {
         self.cancel.is_cancelled()
     }
 
-    fn wait<F: Future>(&self, future: F) -> io::Result<F::Output> {
+    /// One that also gives up when the guard is dropped.
+    pub fn child(&self) -> (Self, DropGuard) {
+        let cancel = self.cancel.child_token();
+        (Self { runtime: self.runtime.clone(), cancel: cancel.clone() }, cancel.drop_guard())
+    }
+
+    pub fn wait<F: Future>(&self, future: F) -> io::Result<F::Output> {
         self.runtime.block_on(self.cancel.run_until_cancelled(future)).ok_or_else(|| io::Error::other("abandoned"))
     }
 
@@ -122,6 +132,12 @@ struct Wire {
     received: u64,
 }
 
+impl Wire {
+    fn new(response: Response, service: Service, floor: u64, waiter: &Waiter) -> Self {
+        Self { response, service, waiter: waiter.clone(), floor, waited: Duration::ZERO, received: 0 }
+    }
+}
+
 impl Source for Wire {
     fn next(&mut self) -> io::Result<Bytes> {
         if self.waited >= WINDOW {
@@ -146,6 +162,30 @@ pub struct Body {
     pub position: u64,
     /// The size of the whole asset, if the server said.
     pub total: Option<u64>,
+    /// If the server offers ranges.
+    pub stretch: Option<Stretch>,
+}
+
+/// The way to any stretch of the same bytes.
+#[derive(Clone)]
+pub struct Stretch {
+    pub total: u64,
+    url: Url,
+    http: Http,
+}
+
+impl Stretch {
+    pub fn open(&self, range: Range<u64>, waiter: &Waiter) -> io::Result<impl Source + use<>> {
+        let wanted = format!("bytes={}-{}", range.start, range.end.saturating_sub(1));
+        let asked = waiter.wait(ask(self.url.clone(), Some(wanted), 0, &self.http))?;
+        let (_, response) = asked.map_err(|failure| io::Error::other(failure.problem))?;
+        let is_as_asked =
+            content_range(text(&response, header::CONTENT_RANGE)) == Some((range.start, Some(self.total)));
+        if response.status() != StatusCode::PARTIAL_CONTENT || !is_as_asked {
+            return Err(io::Error::other(format!("the range was not honoured: {}", response.status())));
+        }
+        Ok(Wire::new(response, service(0), PART_FLOOR, waiter))
+    }
 }
 
 pub fn open(mirror: &mut Mirror, offset: u64, http: &Http, waiter: &Waiter) -> Result<Body, Failure> {
@@ -156,23 +196,18 @@ pub fn open(mirror: &mut Mirror, offset: u64, http: &Http, waiter: &Waiter) -> R
     if let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) {
         return local(&path);
     }
-    let opened = waiter.wait(remote(mirror, url, offset, http));
+    let opened = waiter.wait(remote(mirror, url.clone(), offset, http));
     let Opened { response, encoded, position, total } =
         opened.map_err(|error| Failure::lasting(Code::AssetUnreachable, error.to_string()))??;
-    let wire = Wire {
-        response,
-        service: service(mirror),
-        waiter: waiter.clone(),
-        floor: mirror.floor(),
-        waited: Duration::ZERO,
-        received: 0,
-    };
+    let offers_ranges = text(&response, header::ACCEPT_RANGES) == "bytes";
+    let wire = Wire::new(response, service(mirror.strikes), mirror.floor(), waiter);
     if !encoded {
-        return Ok(Body { source: Box::new(wire), position, total });
+        let stretch = total.filter(|_| offers_ranges).map(|total| Stretch { total, url, http: http.clone() });
+        return Ok(Body { source: Box::new(wire), position, total, stretch });
     }
     // A range would count encoded bytes, and our offset counts decoded ones.
     (mirror.sent_encoded, mirror.takes_ranges) = (true, false);
-    Ok(Body { source: Box::new(Reader(MultiGzDecoder::new(Chunks::new(wire)))), position, total })
+    Ok(Body { source: Box::new(Reader(MultiGzDecoder::new(Chunks::new(wire)))), position, total, stretch: None })
 }
 
 fn local(path: &Path) -> Result<Body, Failure> {
@@ -181,7 +216,7 @@ fn local(path: &Path) -> Result<Body, Failure> {
         if file.is_file() { Ok((File::open(path)?, file.len())) } else { Err(io::Error::other("not a regular file")) }
     });
     let (file, size) = opened.map_err(|error| Failure::lasting(Code::AssetMissing, error.to_string()))?;
-    Ok(Body { source: Box::new(Reader(file)), position: 0, total: Some(size) })
+    Ok(Body { source: Box::new(Reader(file)), position: 0, total: Some(size), stretch: None })
 }
 
 struct Opened {
@@ -193,8 +228,8 @@ struct Opened {
 
 async fn remote(mirror: &mut Mirror, url: Url, offset: u64, http: &Http) -> Result<Opened, Failure> {
     let ranged = offset > 0 && mirror.takes_ranges;
-    let (request, response) = ask(mirror, url, ranged.then_some(offset), http).await?;
-    let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let (request, response) = ask(url, ranged.then(|| format!("bytes={offset}-")), mirror.strikes, http).await?;
+    let text = |name| text(&response, name);
     let encoded = mirror.decodes && text(header::CONTENT_ENCODING).eq_ignore_ascii_case("gzip");
     let range = content_range(text(header::CONTENT_RANGE)).filter(|(start, _)| *start <= offset && !encoded);
     let (position, total) = match (response.status(), range) {
@@ -212,14 +247,18 @@ async fn remote(mirror: &mut Mirror, url: Url, offset: u64, http: &Http) -> Resu
     Ok(Opened { response, encoded, position, total })
 }
 
-async fn ask(mirror: &Mirror, url: Url, from: Option<u64>, http: &Http) -> Result<(Request, Response), Failure> {
+fn text(response: &Response, name: header::HeaderName) -> &str {
+    response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+async fn ask(url: Url, range: Option<String>, strikes: u32, http: &Http) -> Result<(Request, Response), Failure> {
     let client = http.proxied().map_err(|problem| Failure::lasting(problem.code, problem.message))?;
     let mut request = client.get(url).header(header::ACCEPT_ENCODING, "identity");
-    if let Some(offset) = from {
-        request = request.header(header::RANGE, format!("bytes={offset}-"));
+    if let Some(range) = range {
+        request = request.header(header::RANGE, range);
     }
     let request = request.build().map_err(|error| Failure::lasting(Code::AssetUnreachable, retry::cause(&error)))?;
-    let response = retry::open(&service(mirror), &client, &request, mirror.strikes).await?;
+    let response = retry::open(&service(strikes), &client, &request, strikes).await?;
     Ok((request, response))
 }
 

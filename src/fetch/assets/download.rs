@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
 use url::Url;
 
 use super::body::{Chunks, Waiter};
@@ -26,6 +28,7 @@ pub struct Download {
     pub nodeup_cache: Option<PathBuf>,
     pub http: Http,
     pub quarantine: Quarantine,
+    pub part_slots: Arc<Semaphore>,
     pub progress: Progress,
     pub waiter: Waiter,
 }
@@ -97,7 +100,7 @@ impl Download {
     }
 
     fn pass(&self, staging: &Staging, mirrors: &mut Mirrors) -> Result<Pass> {
-        let mut bytes = Chunks::new(Transfer::new(self, mirrors));
+        let mut bytes = Chunks::new(Transfer::new(self, mirrors, &staging.path));
         let unpacked = unpack::unpack(&self.asset, &mut bytes, &staging.path);
         if let Err(problem) = &unpacked
             && problem.code == Code::StateUnwritable

@@ -32,6 +32,8 @@ pub struct Mirror {
     pub times_slow: u32,
     pub not_before: Instant,
     pub takes_ranges: bool,
+    /// Whether it was asked for several parts at once. That is tried only once, in case it is what went wrong.
+    pub was_split: bool,
     /// Whether `Content-Encoding: gzip` is undone. Some servers put that label on any `.gz` file.
     pub decodes: bool,
     pub sent_encoded: bool,
@@ -50,6 +52,7 @@ impl Mirror {
             times_slow: 0,
             not_before: Instant::now(),
             takes_ranges: true,
+            was_split: false,
             decodes: true,
             sent_encoded: false,
             held: false,

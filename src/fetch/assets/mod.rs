@@ -6,6 +6,7 @@ mod download;
 mod entry;
 mod mirror;
 mod quarantine;
+mod split;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,7 @@ pub struct Cache {
     http: Http,
     quarantine: Quarantine,
     slots: Arc<Semaphore>,
+    part_slots: Arc<Semaphore>,
 }
 
 /// Names an entry. It holds no URL, and so no login.
@@ -86,6 +88,7 @@ impl Cache {
             http,
             quarantine: Quarantine::default(),
             slots: Arc::new(Semaphore::new(SIDE_BY_SIDE)),
+            part_slots: Arc::new(Semaphore::new(split::CONNECTIONS)),
         }
     }
 
@@ -125,6 +128,7 @@ impl Cache {
             nodeup_cache: self.nodeup_cache.clone(),
             http: self.http.clone(),
             quarantine: self.quarantine.clone(),
+            part_slots: self.part_slots.clone(),
             progress: progress.clone(),
             waiter: body::Waiter::new(cancel),
         };

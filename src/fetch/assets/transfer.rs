@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use bytes::{Buf, Bytes};
 
-use super::body::{self, Body, Source};
+use super::body::{self, Body, Source, Stretch};
 use super::download::{Download, LARGEST, too_large};
 use super::mirror::Mirrors;
+use super::split;
 use crate::fetch::retry::Failure;
 use crate::plan::Checksum;
 use crate::problem::{Code, Problem};
@@ -30,11 +32,14 @@ struct Connection {
     mirror: usize,
     body: Body,
     opened_at: u64,
+    waited: Duration,
 }
 
 pub struct Transfer<'a> {
     download: &'a Download,
     mirrors: &'a mut Mirrors,
+    staging: &'a Path,
+    is_split: bool,
     connection: Option<Connection>,
     origins: BTreeSet<Origin>,
     hash: Context,
@@ -44,13 +49,13 @@ pub struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    pub fn new(download: &'a Download, mirrors: &'a mut Mirrors) -> Self {
+    pub fn new(download: &'a Download, mirrors: &'a mut Mirrors, staging: &'a Path) -> Self {
         let hash = Context::new(match download.asset.checksum {
             Checksum::Sha256(_) => &SHA256,
             Checksum::Sha1(_) => &SHA1_FOR_LEGACY_USE_ONLY,
         });
-        let origins = BTreeSet::new();
-        Self { download, mirrors, connection: None, origins, hash, offset: 0, ended: false, reported: None }
+        let (is_split, connection, origins, offset, ended, reported) = Default::default();
+        Self { download, mirrors, staging, is_split, connection, origins, hash, offset, ended, reported }
     }
 
     /// Counts bytes that an earlier run downloaded. Call it before the first read.
@@ -79,6 +84,7 @@ impl<'a> Transfer<'a> {
         }
         match Vec::from_iter(self.origins).as_slice() {
             [Origin::EarlierRun, ..] => {}
+            _ if self.is_split => {}
             [Origin::Mirror(number)] => match self.mirrors.all.get_mut(*number) {
                 Some(mirror) if mirror.sent_encoded && mirror.decodes => mirror.decodes = false,
                 Some(mirror) => {
@@ -102,7 +108,9 @@ impl<'a> Transfer<'a> {
                 waiter.sleep(pause)?;
             }
             match body::open(mirror, self.offset, http, waiter) {
-                Ok(body) => return Ok(Connection { mirror: number, body, opened_at: self.offset }),
+                Ok(body) => {
+                    return Ok(Connection { mirror: number, body, opened_at: self.offset, waited: Duration::ZERO });
+                }
                 Err(_) if waiter.is_abandoned() => return Err(io::Error::other("abandoned")),
                 Err(failure) => mirror.failed(failure, false),
             }
@@ -129,6 +137,20 @@ impl<'a> Transfer<'a> {
                 return Ok(piece);
             }
         }
+    }
+
+    fn split_if_slow(&mut self, mut connection: Connection) -> Connection {
+        let (received, Download { part_slots, waiter, .. }) = (self.offset - connection.opened_at, self.download);
+        let is_slow =
+            |it: &mut Stretch| split::is_worthwhile(received, connection.waited, it.total.saturating_sub(self.offset));
+        if let Some(mirror) = self.mirrors.all.get_mut(connection.mirror).filter(|mirror| !mirror.was_split)
+            && part_slots.available_permits() > 0
+            && let Some(stretch) = connection.body.stretch.take_if(is_slow)
+        {
+            (mirror.was_split, self.is_split) = (true, true);
+            connection.body = split::split(connection.body, &stretch, self.staging, part_slots, waiter);
+        }
+        connection
     }
 
     fn lost(&mut self, connection: &Connection, error: &io::Error) {
@@ -159,13 +181,15 @@ impl Source for Transfer<'_> {
                 return Err(io::Error::other("abandoned"));
             }
             let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+            let began = Instant::now();
             match self.read(&mut connection.body) {
                 Ok(piece) => {
+                    connection.waited += began.elapsed();
                     self.origins.insert(Origin::Mirror(connection.mirror));
                     self.add(&piece);
                     self.ended = piece.is_empty();
                     self.report(connection.body.total);
-                    self.connection = Some(connection);
+                    self.connection = Some(self.split_if_slow(connection));
                     return Ok(piece);
                 }
                 Err(error) => self.lost(&connection, &error),

@@ -2,6 +2,7 @@
 
 mod archives;
 mod mirrors;
+mod parts;
 mod upkeep;
 
 use tempfile::TempDir;

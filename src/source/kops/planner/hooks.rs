@@ -23,6 +23,10 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
         .try_for_each(|(place, name, hook)| add(cx, plan, &name, hook, &place).map_err(|problem| problem.at(place)))
 }
 
+pub fn any(cx: &Context) -> bool {
+    distinct(cx).any(|(.., hook)| hook.enabled != Some(false))
+}
+
 /// Each hook with its place in the config and its name. The instance group's come first, and override the cluster's.
 fn distinct<'a>(cx: &Context<'a>) -> impl Iterator<Item = (String, String, &'a Hook)> + use<'a> {
     let all = cx.config.hooks.iter().enumerate().flat_map(|(list, hooks)| {

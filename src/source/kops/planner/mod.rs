@@ -90,6 +90,9 @@ pub fn plan(inputs: &Inputs) -> Result<Plan> {
     secrets::plan(cx, plan);
     file_assets::plan(cx, plan)?;
     control_plane::plan(cx, plan)?;
+    if hooks::any(cx) {
+        plan.let_nothing_be_late();
+    }
     unit_inputs::follow(plan);
     guards::mark(plan)?;
     builder.finish()

@@ -30,6 +30,9 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     hooks::plan(cx, plan)?;
     units::plan(cx, plan);
     mounts::plan(cx, plan)?;
+    if !cx.document.hook.is_empty() || !cx.document.unit.is_empty() {
+        plan.let_nothing_be_late();
+    }
     plan.remove_unused_assets();
     guards::mark(plan)
 }

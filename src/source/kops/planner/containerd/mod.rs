@@ -82,7 +82,7 @@ fn tools(cx: &Context, plan: &mut Builder) {
     for (name, requested) in [("crictl", crictl), ("nerdctl", settings.install_nerdctl)] {
         if let Some(archive) = cx.assets.tool(name).filter(|_| requested || !settings.skip_install) {
             let program = assets::program(plan, archive, Some(name), &format!("{}/{name}", cx.tool_folder()));
-            plan.add(program);
+            plan.add(program).may_be_late();
         }
     }
 }

@@ -28,7 +28,7 @@ fn admin_kubeconfig(cx: &Context, plan: &mut Builder, name: &str) -> Result<Vec<
 
 pub fn plan_kubectl(cx: &Context, plan: &mut Builder) -> Result<()> {
     let kubectl = cx.assets.program(plan, "kubectl", &format!("{}/kubectl", cx.tool_folder()))?;
-    plan.add(kubectl);
+    plan.add(kubectl).may_be_late();
     let kubeconfig = admin_kubeconfig(cx, plan, "kubecfg")?;
     plan.add(File::new("/var/lib/kubectl/kubeconfig", Format::Yaml, kubeconfig.clone()).mode(0o400));
     if let Some(account) = login_account(cx).filter(|account| account.home.is_absolute()) {

@@ -57,7 +57,7 @@ fn plugins(cx: &Context, plan: &mut Builder) {
         required: true,
         shared: true,
     };
-    plan.add(unpack);
+    plan.add(unpack).may_be_late();
 }
 
 /// In an IPv6 cluster, each node's pods get a prefix that the cloud routes to it.
