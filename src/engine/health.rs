@@ -146,7 +146,15 @@ fn has_just_started(process: &Process) -> bool {
 
 /// The last words of the unit's own processes, or nothing.
 pub async fn journal(unit: &UnitName) -> String {
-    let options = ["--boot", "--quiet", "--no-pager", "--output=cat", "--lines=3"];
+    let options = ["--boot", "--quiet", "--no-pager", "--output=cat", "--lines=100"];
     let program = Program::new(Code::Unhealthy, "journalctl").args(options).arg(format!("_SYSTEMD_UNIT={unit}"));
-    program.limit(Duration::from_secs(3)).run().await.unwrap_or_default()
+    let output = program.limit(Duration::from_secs(3)).run().await.unwrap_or_default();
+    let lines: Vec<_> = without_go_trace(&output).trim_end().lines().collect();
+    lines.rchunks(3).next().unwrap_or_default().join("\n")
+}
+
+/// A Go program that panics ends with a stack trace, and gives its reason before that.
+fn without_go_trace(output: &str) -> &str {
+    let ends_with_trace = output.trim_end().lines().next_back().is_some_and(|line| line.contains(" +0x"));
+    output.rsplit_once("\ngoroutine ").filter(|_| ends_with_trace).map_or(output, |(before, _)| before)
 }

@@ -119,7 +119,7 @@ def test_config_that_makes_kubelet_exit_is_rolled_back_and_not_tried_again(worke
     wait_for("the rollback", lambda: "rolled-back" in codes(worker.status()), seconds=60)
     status = worker.wait_for_state("degraded")
     assert status["configHash"] == before
-    assert "kubelet" in worker.wait_for_problem("rolled-back")["message"]
+    assert re.search("kubelet.*NoSuchGate", worker.wait_for_problem("rolled-back")["message"])
     assert worker.node.run("sha256sum /etc/sysconfig/kubelet /var/lib/kubelet/kubelet.conf") == files
     assert not worker.node.exists(NOTE)
     assert worker.history()["revisions"][-1]["result"] == "rolled-back"
