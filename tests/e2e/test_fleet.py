@@ -19,7 +19,7 @@ from standins import kops, wait_for
 from standins.ec2 import LABEL_TAG, provider_id
 from standins.eks import TEST_BED_CONTAINERD, EksWorker, node_config
 from standins.eks_authenticator import authenticator_of
-from standins.fleet import GROUP_LABEL, LEASE, NAMESPACE, SIGNER, Fleet
+from standins.fleet import GROUP_LABEL, LEASE, NAMESPACE, Fleet
 from standins.token_join import stock_settings
 
 GROUP = "blue"
@@ -30,6 +30,7 @@ NODES = "/api/v1/nodes"
 SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
 REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+SIGNER = "kube-controller-manager.service"
 CERTIFICATES = {"kubelet", "kubelet-server", "kube-proxy"}
 GATED = """
 [[file]]
@@ -47,7 +48,7 @@ run = "touch /at-the-gate; until test -e /go-on; do sleep 0.1; done"
 def fleet(cluster):
     # It restarts the API server, so it goes before the controller.
     authenticator_of(cluster)
-    with Fleet.deploy(cluster, kube_proxy=True) as deployed:
+    with Fleet.deploy(cluster) as deployed:
         yield deployed
 
 
@@ -83,9 +84,17 @@ def undisturbed(pods):
 
 
 @pytest.fixture(autouse=True)
-def _shown_on_failure(fleet):
+def _shown_on_failure(fleet, request):
+    failed = request.session.testsfailed
     yield
-    print(fleet.attempt("fleet status").stdout, fleet.logs())
+    if request.session.testsfailed > failed:
+        print(fleet.attempt("fleet status").stdout, fleet.logs())
+
+
+def tasks(worker):
+    """Every container and sandbox that runs, with its process."""
+    listed = (tuple(line.split()) for line in worker.node.run("ctr -n k8s.io tasks list").splitlines())
+    return {task for task in listed if "RUNNING" in task}
 
 
 def process(worker, pod):
@@ -220,12 +229,14 @@ def test_short_lived_certificates_are_renewed_with_one_request_each(cluster, wor
 
 @pytest.mark.usefixtures("undisturbed")
 def test_a_good_revision_reaches_all_three(fleet, workers):
-    containerd = [runs(worker, "containerd") for worker in workers]
+    before = {worker: (runs(worker, "containerd"), tasks(worker)) for worker in workers}
     revision = publish_kops(fleet, workers, KubeletConfig={"maxPods": 42})
     assert wait_for_rollout(fleet)["updated"] == 3
     wait_for_max_pods(workers, 42)
-    assert [runs(worker, "containerd") for worker in workers] == containerd
-    for worker in workers:
+    for worker, (containerd, running) in before.items():
+        assert runs(worker, "containerd") == containerd
+        assert running
+        assert running <= tasks(worker)
         status = worker.wait_for_state("ready")
         assert status["fleet"] == {"revision": revision, "configHash": status["configHash"]}
         assert report(worker)["running"] == revision
@@ -307,7 +318,7 @@ def test_toml_is_rolled_out_although_the_leader_and_a_daemon_are_killed(fleet, w
 
     leader = fleet.holder()
     kill_daemon(canary)
-    fleet.kill_leader(wait=False)
+    fleet.kill_leader()
     assert [worker for worker in workers if labels(worker)[f"{LABEL}revision"] == revision] == [canary]
     for worker in workers:
         worker.node.run("touch /go-on")
@@ -390,6 +401,9 @@ def test_a_revision_that_is_not_as_published_is_not_applied(cluster, fleet, work
     cluster.api("POST", SECRETS, secret)
     fleet.run(f"fleet resume --group {GROUP}")
     assert "does not match its hash" in wait_for_rollout(fleet, "halted")["halt"]["reason"]
+    cluster.api("DELETE", path)
+    fleet.run(f"fleet resume --group {GROUP}")
+    assert "its Secret is gone" in wait_for_rollout(fleet, "halted")["halt"]["reason"]
     fleet.run(f"fleet revert --group {GROUP}")
     wait_for_rollout(fleet)
     assert [worker.history() for worker in workers] == before

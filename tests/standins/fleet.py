@@ -15,7 +15,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from datetime import timedelta
 from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any
@@ -37,7 +36,6 @@ NAME = "nodeupd-controller"
 GROUP_LABEL = "nodeupd.node-restriction.kubernetes.io/group"
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{NAME}"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-SIGNER = "kube-controller-manager.service"
 
 
 class Process:
@@ -100,16 +98,10 @@ class Fleet:
 
     @classmethod
     @contextmanager
-    def deploy(
-        cls, cluster: Cluster, *flags: str, kube_proxy: bool = False, signing: timedelta | None = None
-    ) -> Iterator["Fleet"]:
-        """Returns once both replicas run and one leads. `flags` are the controller's."""
-        with cls.install(cluster, *(["kube-proxy-renewal"] if kube_proxy else [])) as fleet:
-            if any(flag.startswith("--follow-store") for flag in flags):
-                fleet.allow("follow-store")
-            if signing:
-                fleet.sign_for(signing)
-            fleet.start_pods("--lease-seconds=10", *flags, *(["--approve-kube-proxy"] if kube_proxy else []))
+    def deploy(cls, cluster: Cluster) -> Iterator["Fleet"]:
+        """Returns once both replicas run and one leads."""
+        with cls.install(cluster, "kube-proxy-renewal") as fleet:
+            fleet._start_pods("--lease-seconds=10", "--approve-kube-proxy")
             yield fleet
 
     def allow(self, name: str) -> None:
@@ -120,17 +112,7 @@ class Fleet:
             self.cluster.control_plane.run, "kubectl delete --ignore-not-found -f -", manifest.encode()
         )
 
-    def sign_for(self, lifetime: timedelta) -> None:
-        """Have kube-controller-manager issue certificates that last only this long."""
-        node, folder = self.cluster.control_plane, f"/run/systemd/system/{SIGNER}.d"
-        command = node.run(f"grep ^ExecStart=. /run/systemd/transient/{SIGNER}").strip()
-        flag = f"--cluster-signing-duration={lifetime.total_seconds():.0f}s"
-        node.write(f"{folder}/signing.conf", f"[Service]\nExecStart=\n{command} {flag}\n")
-        restart = f"systemctl daemon-reload; systemctl restart {SIGNER}"
-        node.run(restart)
-        self._stack.callback(node.run, f"rm -rf {folder}; {restart}")
-
-    def start_pods(self, *flags: str) -> None:
+    def _start_pods(self, *flags: str) -> None:
         """Only flags and addresses are added to the Deployment. The test bed has no Services."""
         images = self.folder / "images"
         build = [REPOSITORY / "packaging/image", "--binary", DIST / "nodeupd", "--output", images / "nodeupd.tar"]
@@ -202,14 +184,12 @@ class Fleet:
         """The name of the leading pod, once there is one."""
         return wait_for("a leader", self.holder).rpartition("_")[0]
 
-    def kill_leader(self, wait: bool = True) -> None:
-        """With SIGKILL, so that the Lease has to run out. `wait` is for the next leader."""
+    def kill_leader(self) -> None:
+        """With SIGKILL, so that the Lease has to run out."""
         assert self.host
         holder = wait_for("a leader", self.holder)
         (status,) = self.cluster.api("GET", f"{PODS}/{holder.rpartition('_')[0]}")["status"]["containerStatuses"]
         self.host.run(f"ctr --namespace k8s.io tasks kill --signal KILL {status['containerID'].partition('://')[2]}")
-        if wait:
-            wait_for("another leader", lambda: self.holder() not in (holder, None))
 
     def logs(self) -> str:
         pods = self.host.attempt(f"tail -n 60 /var/log/pods/{NAMESPACE}_*/*/*.log").stdout if self.host else ""

@@ -104,7 +104,7 @@ class Simulator:
         """`alive` nodes send heartbeats, and are deleted at the end. Others need kube-controller-manager stopped."""
         simulator = cls(cluster)
         watch = simulator._connect(timeout=None)
-        watch.request("GET", f"{simulator._selected}&watch=1&timeoutSeconds=86400")
+        watch.request("GET", f"{simulator._selected}&watch=1")
         threads = [threading.Thread(target=simulator._guarded, args=(simulator._watch, watch))]
         threads += [threading.Thread(target=simulator._guarded, args=(simulator._beat,))] if alive else []
         for thread in threads:
@@ -194,11 +194,16 @@ class Simulator:
                 self.errors.append(error)
 
     def _watch(self, connection: HTTPSConnection) -> None:
-        for line in connection.getresponse():
-            event = json.loads(line)
-            with self._lock:
-                self._see(Seen.of(event["object"]), event["type"] == "DELETED")
-        raise OSError("the watch has ended, so turns may have been missed")
+        """The API server ends a watch that falls behind. The next begins with the first change that was not seen."""
+        version = ""
+        while not self._ended.is_set():
+            for line in connection.getresponse():
+                event = json.loads(line)
+                assert event.get("type") in ("ADDED", "MODIFIED", "DELETED"), f"turns may have been missed: {event}"
+                version = event["object"]["metadata"]["resourceVersion"]
+                with self._lock:
+                    self._see(Seen.of(event["object"]), event["type"] == "DELETED")
+            connection.request("GET", f"{self._selected}&watch=1&resourceVersion={version}")
 
     def _see(self, node: Seen, is_gone: bool) -> None:
         before = self.nodes.pop(node.name, None)
