@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::problem::Code;
+use crate::secret::shapes;
 use crate::settings::squashed;
 
 const LONGEST: usize = 160;
@@ -43,7 +44,8 @@ const CLOSED: [&str; 13] = [
 
 pub fn may_show(path: &[String], value: &Value, code: Code) -> bool {
     let has_sign = |text: &str| SIGNS.iter().any(|sign| text.contains(sign));
-    if path.iter().map(|key| squashed(key)).any(|key| has_sign(&key) || CLOSED.contains(&key.as_str())) {
+    let is_closed = |key: &str| has_sign(key) || CLOSED.contains(&key);
+    if path.iter().any(|key| is_closed(&squashed(key))) || path.last().is_some_and(|key| shapes::is_telltale(key)) {
         return false;
     }
     let Value::String(text) = value else { return !value.is_null() };
@@ -60,6 +62,7 @@ pub fn may_show(path: &[String], value: &Value, code: Code) -> bool {
     !(has_sign(&squashed(text))
         || has_login
         || is_token
+        || !shapes::find(text).is_empty()
         || runs().any(|run| run >= RANDOM)
         || text.contains(['\n', '\r']))
 }

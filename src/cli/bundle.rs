@@ -19,10 +19,10 @@ use crate::report::bundle::{self, Bundle, logs};
 use crate::report::history::{write_concerns, write_history};
 use crate::report::style::printable;
 use crate::report::{board, changes, text};
-use crate::settings;
 use crate::source::Config;
 use crate::state::history::{self, History};
 use crate::state::{self, paths};
+use crate::{input, settings};
 
 /// For each part that asks something outside the machine.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -85,8 +85,8 @@ async fn gather() -> Bundle {
     }
     let drop_ins = fs::read_dir(settings::DROP_INS).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in drop_ins.filter(|path| is_toml(path)).chain([settings::MAIN_FILE.into()]) {
-        if let Ok(bytes) = fs::read(&path) {
-            bundle.add_settings(&path, &String::from_utf8_lossy(&bytes));
+        if let Ok(bytes) = input::read_unattended(&path) {
+            bundle.add_settings(&path, &input::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)));
         }
     }
     for (name, log) in logs {

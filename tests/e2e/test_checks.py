@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import bundles
 from observe import NODEUPD_FOLDERS, differences, disk, problems, runs, wait_until_joined
 from standins.worker import BOOT_CONFIG
 
@@ -76,7 +77,7 @@ def test_a_doubt_fails_the_check_but_not_the_node(machine):
 
 
 def test_files_from_windows_give_the_same_node(machine):
-    text = '[[file]]\npath = "/etc/greeting"\ncontent = """\nпривет\n你好\n"""\n'
+    text = '[[file]]\npath = "/etc/greeting"\ncontent = """\nGrüße\n你好\n"""\n'
     machine.node.write(DROP_IN, text)
     machine.node.run("nodeupd apply")
     clean, before = machine.status()["configHash"], runs(machine)
@@ -85,12 +86,14 @@ def test_files_from_windows_give_the_same_node(machine):
     machine.node.write(BOOT_CONFIG, base64.encodebytes(as_powershell_saves(machine.node.read(BOOT_CONFIG))))
     machine.node.run("nodeupd apply")
     assert (machine.status()["configHash"], problems(machine.status()), runs(machine)) == (clean, [], before)
-    assert machine.node.read("/etc/greeting") == "привет\n你好\n"
+    assert machine.node.read("/etc/greeting") == "Grüße\n你好\n"
+    assert "/etc/greeting" in bundles.take(machine)["settings/config.d/50-pool.toml"]
 
 
 @pytest.mark.parametrize(("command", "cause"), [("mkfifo", "pipe"), ("ln -s /dev/zero", "limit of 8 MiB")])
-def test_a_drop_in_without_an_end_does_not_hold_up_the_daemon(machine, command, cause):
+def test_a_drop_in_without_an_end_does_not_hold_up_the_daemon_or_a_bundle(machine, command, cause):
     machine.node.run(f"rm -f {DROP_IN}; {command} {DROP_IN}; systemctl reload nodeupd")
     reported(machine, "settings-invalid", DROP_IN, cause)
+    assert cause in bundles.take(machine)["status.txt"]
     machine.node.run(f"rm {DROP_IN}")
     machine.wait_for_state("ready")

@@ -10,7 +10,7 @@ from email.utils import formatdate
 import pytest
 
 from diagnosing import assert_broken, assert_joined, doctor_names, restart, states, wait_for_answer
-from observe import codes, differences, disk, runs, set_mirrors
+from observe import NODEUPD_FOLDERS, codes, differences, disk, runs, set_mirrors
 from standins import Proxy, wait_for
 from standins.pki import Authority
 from standins.worker import BOOT_CONFIG
@@ -193,6 +193,16 @@ def test_doctor_says_that_nothing_was_applied_and_changes_nothing(worker):
     assert (found["config-source"], found["tls-trust"], found["swap"]) == ("ok", "ok", "ok")
     assert differences(before, disk(worker)) == []
     assert len(worker.controller.issued) == issued
+
+
+@pytest.mark.parametrize("reply", ['{"nodeConfig": null}', "{}"])
+def test_a_controller_of_another_release_is_suspected_and_nothing_is_written(worker, reply):
+    worker.controller.fail(200, reply, "config")
+    before = disk(worker, NODEUPD_FOLDERS)
+    restart(worker)
+    status = assert_broken(worker, "config-source", "controller-reply-invalid", "nodeConfig")
+    assert "another release" in status["problems"][0]["hint"]
+    assert differences(before, disk(worker, NODEUPD_FOLDERS)) == []
 
 
 def test_no_config_at_all(worker):
