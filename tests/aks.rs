@@ -268,7 +268,7 @@ fn a_bad_value_is_refused_with_its_place() {
         (kubelet("kubelet_flags", json!({"--register-with-taints": "a=b:Never"})), "--register-with-taints"),
         (kubelet("kubelet_flags", json!({"max-pods": "1"})), "max-pods"),
         (kubelet("kubelet_flags", json!({"--v": "1\nA=b"})), "--v"),
-        (kubelet("kubelet_config_file_config", json!({"max_pods": 1.5})), "maxPods"),
+        (kubelet("kubelet_config_file_config", json!({"max_pods": 1.5})), "max_pods"),
         (os("sysctl_config", json!({"fs_file_max": 1_u64 << 31})), "sysctl_config.fs_file_max"),
         (os("sysctl_config", json!({"net_ipv4_ip_local_port_range": "2 1"})), "net_ipv4_ip_local_port_range"),
         (os("ulimit_config", json!({"no_file": "1 User=nobody"})), "no_file"),

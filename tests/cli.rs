@@ -188,7 +188,7 @@ fn under_the_name_nodeup_it_has_nodeups_command_line() {
 }
 
 #[test]
-fn every_config_that_kops_accepts_passes_check() {
+fn every_config_that_kops_accepts_passes_check_unless_kubelet_would_refuse_it() {
     let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/conformance");
     let cases = std::env::var_os("NODEUPD_CASES").map_or_else(default, PathBuf::from).join("kops");
     let Ok(entries) = fs::read_dir(&cases) else { return eprintln!("skipped: there is no {}", cases.display()) };
@@ -196,7 +196,15 @@ fn every_config_that_kops_accepts_passes_check() {
         |case: &PathBuf| fs::read_to_string(case.join("expected.yaml")).is_ok_and(|text| !text.starts_with("error:"));
     let refusals = entries.map(|entry| entry.unwrap().path()).filter(is_accepted).filter_map(|case| {
         let ran = run(env!("CARGO_BIN_EXE_nodeupd"), &["check", "nodeupconfig.yaml"], &case);
-        (ran.code != Some(0)).then(|| format!("{}: {}", case.display(), ran.stderr))
+        let expected = fs::read_to_string(case.join("expected.yaml")).unwrap();
+        // kops passes on malformed taints, and flags that no kubelet has any more.
+        let stops_kubelet = |error: &&str| {
+            let flag = error.split_once("do not start with ").and_then(|(_, rest)| rest.split(',').next());
+            flag.is_some_and(|flag| expected.contains(flag)) || error.contains("is not NoSchedule")
+        };
+        let errors: Vec<_> = ran.stderr.lines().filter(|line| line.starts_with("error")).collect();
+        let is_right = ran.code == Some(i32::from(!errors.is_empty())) && errors.iter().all(stops_kubelet);
+        (!is_right).then(|| format!("{}: {}", case.display(), ran.stderr))
     });
     assert_eq!(refusals.collect::<String>(), "");
 }

@@ -156,7 +156,9 @@ impl Search {
         let is_stand_in = line == Some(0);
         let line = line.map(|line| line + document.lines_before).or(said_line.filter(|_| !document.is_changed));
 
-        let value = value.filter(|value| secrecy::may_show(&path, value, finding.code));
+        // A format that refuses unknown keys does so with its general code.
+        let is_unknown_key = finding.code == Code::ConfigUnknownKey || text.contains("unknown key");
+        let value = value.filter(|value| secrecy::may_show(&path, value, is_unknown_key));
         let shown = value.as_ref().map(Value::to_string).filter(|shown| !text.contains(shown));
         let shown = shown.map(|shown| format!(" (found {shown})")).unwrap_or_default();
         let number = line.map(|line| format!("{}{line}", document.before_number)).unwrap_or_default();

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use crate::problem::Code;
 use crate::secret::shapes;
 use crate::settings::squashed;
 
@@ -42,7 +41,7 @@ const CLOSED: [&str; 13] = [
     "run",
 ];
 
-pub fn may_show(path: &[String], value: &Value, code: Code) -> bool {
+pub fn may_show(path: &[String], value: &Value, is_unknown_key: bool) -> bool {
     let has_sign = |text: &str| SIGNS.iter().any(|sign| text.contains(sign));
     let is_closed = |key: &str| has_sign(key) || CLOSED.contains(&key);
     if path.iter().any(|key| is_closed(&squashed(key))) || path.last().is_some_and(|key| shapes::is_telltale(key)) {
@@ -50,10 +49,7 @@ pub fn may_show(path: &[String], value: &Value, code: Code) -> bool {
     }
     let Value::String(text) = value else { return !value.is_null() };
     // What a misspelt key was meant to be is not known. Neither is what belongs in another program's config.
-    if code == Code::ConfigUnknownKey
-        || path.last().is_some_and(|key| key.starts_with("config"))
-        || text.len() > LONGEST
-    {
+    if is_unknown_key || path.last().is_some_and(|key| key.starts_with("config")) || text.len() > LONGEST {
         return false;
     }
     let runs = || text.split(|c: char| !c.is_ascii_alphanumeric()).map(str::len);

@@ -17,10 +17,11 @@ pub struct Clues<'a> {
     pub plan: Option<&'a Plan>,
 }
 
-/// Whether this is containerd's or kubelet's failure to run.
+/// Whether this is containerd's or kubelet's failure to run. An image meets containerd's before the checks do.
 pub fn is_about_daemon(code: Code, resource: Option<&Id>) -> bool {
+    let is_daemon = |id: &Id| id.kind == Kind::Unit && [CONTAINERD, KUBELET].contains(&id.name.as_str());
     matches!(code, Code::Unhealthy | Code::UnitFailed)
-        && resource.is_some_and(|id| id.kind == Kind::Unit && [CONTAINERD, KUBELET].contains(&id.name.as_str()))
+        && resource.is_some_and(|id| is_daemon(id) || id.kind == Kind::Image)
 }
 
 /// The cause that the failure's own words give away, which takes no request.

@@ -75,6 +75,16 @@ pub fn read_all(from: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Text that is copied from a web page often has a no-break space, which looks like any other.
+fn naming_odd_blank(cause: String, text: &str, line: u64) -> String {
+    // A parser may stumble only on the line after it.
+    let mut near = text.lines().zip(1..=line).filter(|(_, number)| line - number <= 1);
+    match near.find(|(text, _)| text.contains('\u{a0}')) {
+        Some((_, number)) => format!("{cause}; line {number} has a no-break space (U+00A0)"),
+        None => cause,
+    }
+}
+
 fn line_at(bytes: &[u8], offset: usize) -> u64 {
     bytes.iter().take(offset).filter(|byte| **byte == b'\n').count() as u64 + 1
 }

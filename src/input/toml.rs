@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Malformed, limits, line_at};
+use super::{Malformed, limits, line_at, naming_odd_blank};
 
 pub fn parse(text: &str) -> Result<DeTable<'_>, Malformed> {
     let at = |offset, cause| Malformed { line: line_at(text.as_bytes(), offset), cause };
@@ -11,7 +11,8 @@ pub fn parse(text: &str) -> Result<DeTable<'_>, Malformed> {
     let table = DeTable::parse(text).map_err(|error| {
         let message = error.message().trim();
         let cause = if message.contains("recurs") { limits::too_deep() } else { message.to_owned() };
-        at(error.span().map_or(0, |span| span.start), cause)
+        let Malformed { line, cause } = at(error.span().map_or(0, |span| span.start), cause);
+        Malformed { line, cause: naming_odd_blank(cause, text, line) }
     })?;
     check_table(table.get_ref(), 1, &mut { limits::VALUES }).map_err(|(offset, cause)| at(offset, cause))?;
     Ok(table.into_inner())

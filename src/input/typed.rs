@@ -36,7 +36,8 @@ pub fn from_tree<T: DeserializeOwned>(tree: &Value, path: &str) -> Result<Parsed
 
 fn tree(document: &[u8]) -> Result<Value> {
     let text = super::decode(document)?;
-    let tree = serde_saphyr::from_str_with_options(&text, yaml::options(LeadingZero::Text)).map_err(yaml::problem)?;
+    let tree = serde_saphyr::from_str_with_options(&text, yaml::options(LeadingZero::Text))
+        .map_err(|error| yaml::problem(&error, &text))?;
     limits::check_shape(&tree).map_err(|cause| Problem::new(Code::ConfigInvalid, cause))?;
     Ok(tree)
 }

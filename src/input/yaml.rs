@@ -10,7 +10,7 @@ use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use serde_saphyr::{Error, Options, Spanned};
 
 use super::tree::{Entry, Tree};
-use super::{Malformed, invalid, limits};
+use super::{Malformed, invalid, limits, naming_odd_blank};
 use crate::problem::Problem;
 
 /// What a number with a leading zero is.
@@ -47,12 +47,17 @@ pub fn options(leading_zero: LeadingZero) -> Options {
 pub fn documents(text: &str, leading_zero: LeadingZero) -> Result<Vec<(u64, Tree)>, Malformed> {
     match serde_saphyr::from_multiple_with_options::<Spanned<Tree>>(text, options(leading_zero)) {
         Ok(documents) => Ok(documents.into_iter().map(|found| (found.referenced.line(), found.value)).collect()),
-        Err(error) => Err(Malformed { line: error.location().map_or(1, |at| at.line()), cause: cause(&error) }),
+        Err(error) => Err(malformed(&error, text)),
     }
 }
 
-pub fn problem(error: Error) -> Problem {
-    let problem = invalid(cause(&error));
+fn malformed(error: &Error, text: &str) -> Malformed {
+    let line = error.location().map_or(1, |at| at.line());
+    Malformed { line, cause: naming_odd_blank(cause(error), text, line) }
+}
+
+pub fn problem(error: &Error, text: &str) -> Problem {
+    let problem = invalid(malformed(error, text).cause);
     match error.location() {
         Some(location) => problem.at(format_args!("line {}, column {}", location.line(), location.column())),
         None => problem,

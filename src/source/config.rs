@@ -202,7 +202,8 @@ impl Config {
         let plan = self.own.plan(base, warming)?;
         warnings.extend(plan.warnings().iter().filter(|warning| !placed.contains(warning)).cloned());
         hooks.extend(self.own.hook().map(|(group, name)| Hook { group, name }));
-        let objections = kubelet_rules::judge_plan(&plan, self.facts().hardware.as_ref());
+        let own_kubelet = if let Base::Aks(snapshot) = &self.base { snapshot.own_kubelet()? } else { None };
+        let objections = kubelet_rules::judge_plan(&plan, self.facts().hardware.as_ref(), own_kubelet);
         let fatal = objections.iter().filter(|it| it.is_fatal).map(|it| it.problem.clone()).collect();
         warnings.extend(objections.into_iter().map(|objection| objection.problem));
         Ok(Planned { plan: Arc::new(plan), provider: self.provider, kops, hooks, admission, warnings, fatal })

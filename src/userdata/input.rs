@@ -36,7 +36,8 @@ pub fn documents_with(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<
     let mut options = yaml::options(LeadingZero::Octal);
     options.duplicate_keys = duplicate_keys;
     options.non_finite_float_policy = NonFiniteFloatPolicy::default();
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(yaml::problem)?;
+    let documents: Vec<Value> =
+        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| yaml::problem(&error, text))?;
     documents.iter().try_for_each(limits::check_shape).map_err(|cause| Problem::new(Code::InputInvalid, cause))?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }

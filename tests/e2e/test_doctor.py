@@ -264,7 +264,7 @@ def installed(worker):
 def test_containerd_that_exits(installed):
     replace_command(installed, "containerd", "ExecStart=/bin/sh -c 'echo bad plugin; exit 1'")
     restart(installed)
-    assert_broken(installed, "containerd", "containerd-down")
+    assert_broken(installed, "containerd", "containerd-down", "bad plugin")
     installed.node.run("systemctl stop nodeupd containerd")
 
 
@@ -325,7 +325,8 @@ def test_no_cni_leaves_the_node_ready_and_is_named(machine):
 
 
 def test_once_mended_no_link_is_broken_with_or_without_the_daemon(machine):
-    machine.node.run(f"mv /root/cni {CNI}")
+    # containerd notices a write, and not a move from another folder.
+    machine.node.run(f"cp /root/cni {CNI}")
     found = states(assert_joined(machine))
     assert {name for name, state in found.items() if state != "ok"} == {"proxy"}
     assert "cni-missing" not in codes(machine.status())

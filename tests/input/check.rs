@@ -194,7 +194,7 @@ fn every_problem_of_a_cluster_config() {
     assert_all_found(
         "eksctl.yaml",
         &[
-            ("  region: eu-west-1", "  regoin: eu-west-1", "metadata.regoin", json!("eu-west-1")),
+            ("  region: eu-west-1", "  regoin: eu-west-1", "metadata.regoin", Value::Null),
             ("    maxPodsPerNode: 58", "    maxPodsPerNode: many", "nodeGroups[0].maxPodsPerNode", json!("many")),
             (
                 "      team: payments",

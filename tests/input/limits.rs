@@ -80,7 +80,7 @@ fn every_other_limit_is_named() {
     let padded = base64(gzip(format!("{config}{}", " ".repeat(3 << 20))));
     let layers = (0..3).fold(config.clone(), |text, _| base64(gzip(text)));
     let cases: [(Vec<u8>, &str); 14] = [
-        (gzip(vec![0; 16 << 20]).repeat(64), "over 4 MiB, which is the limit"),
+        (gzip(vec![0; 16 << 20]).repeat(8), "over 4 MiB, which is the limit"),
         (mime(&[(EKS, &padded), (EKS, &padded)]).into(), "over 4 MiB, which is the limit"),
         (layers.into(), "limit of 4 layers"),
         (mime(&[(EKS, config.as_str()); 1001]).into(), "limit of 1000 MIME parts"),

@@ -77,6 +77,16 @@ fn another_encoding_is_named() {
 }
 
 #[test]
+fn a_no_break_space_that_breaks_the_syntax_is_named() {
+    let desk = Desk::new();
+    for (sample, key) in [("node.toml", "token ="), ("nodeconfig.yaml", "kind:"), ("nodeupconfig.yaml", "ClusterName:")]
+    {
+        let verdict = desk.verdict(desk.edited(sample, &[(&format!("{key} "), &format!("{key}\u{a0}"))]), "");
+        assert!(verdict["problems"].to_string().contains("has a no-break space"), "{verdict:#}");
+    }
+}
+
+#[test]
 fn the_pin_is_over_the_bytes_as_they_are() {
     let desk = Desk::new();
     let (boot, text) = (desk.read("boot.yaml"), desk.read("nodeupconfig.yaml"));

@@ -6,12 +6,13 @@ use std::time::Duration;
 use super::assets;
 use crate::engine::finding::Finding;
 use crate::engine::pass::{Guarded, Pass};
-use crate::engine::{Action, Remote};
+use crate::engine::{Action, Remote, health};
 use crate::host::program::Program;
 use crate::host::volumes::Contents;
 use crate::host::{accounts, hosts, images, modules, mounts, sysctl, volumes};
 use crate::plan::{
-    BindMount, Call, Command, Hosts, Id, Image, ImageSource, Module, Resource, Spec, Sysctl, User, Volume,
+    BindMount, Call, Check, Command, ContainerRuntime, Hosts, Id, Image, ImageSource, Module, Probe, Resource, Spec,
+    Sysctl, User, Volume,
 };
 use crate::problem::{Code, Problem, Result};
 
@@ -20,6 +21,7 @@ const FAILED_OUTPUT: &str = "failed-command.log";
 const COMMAND_LIMIT: Duration = Duration::from_mins(10);
 /// A command may be starting a unit that is ordered after nodeupd.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn observe_module(pass: &Pass, id: &Id, module: &Module) -> Option<Finding> {
     if modules::is_present(&module.name) {
@@ -197,7 +199,7 @@ async fn run(pass: &Arc<Pass>, id: &Id, command: &Command) -> Result<bool> {
 
 async fn load(pass: &Arc<Pass>, id: &Id, image: &Image) -> Result<bool> {
     let runtime = &image.runtime;
-    images::wait_for(runtime).await?;
+    wait_for_runtime(pass, runtime).await?;
     match &image.source {
         ImageSource::Import(asset) => {
             let (archive, _) = assets::only_file(pass.assets.get(asset)?, &assets::obtain(pass, asset).await?, None)?;
@@ -211,6 +213,19 @@ async fn load(pass: &Arc<Pass>, id: &Id, image: &Image) -> Result<bool> {
     }
     pass.ledger.held().images.insert(id.clone());
     Ok(true)
+}
+
+/// If it is slow to answer, its unit's check tells one that is starting from one that keeps exiting.
+async fn wait_for_runtime(pass: &Pass, runtime: &ContainerRuntime) -> Result<()> {
+    if let Ok(answer) = tokio::time::timeout(RUNTIME_PATIENCE, images::wait_for(runtime)).await {
+        return answer;
+    }
+    let is_its = |check: &&Check| matches!(&check.probe, Some(Probe::Grpc { socket, .. }) if *socket == runtime.socket);
+    let checks: Vec<_> = pass.checks.iter().filter(is_its).cloned().collect();
+    match health::check_all(pass, &checks).await.pop() {
+        Some((_, problem)) => Err(problem),
+        None => images::wait_for(runtime).await,
+    }
 }
 
 /// Reports work that takes this long as held up, and goes on waiting for it.

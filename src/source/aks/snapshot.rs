@@ -76,6 +76,11 @@ impl Snapshot {
         plan.finish()
     }
 
+    /// The version of the kubelet that comes with the image.
+    pub fn own_kubelet(&self) -> Result<Option<Version>> {
+        Ok(self.installed_kubelet.as_deref().and_then(Version::parse).or(self.input.parse()?.0.kubernetes))
+    }
+
     pub fn admission(&self) -> Result<Expected> {
         Node { config: &self.input.parse()?.0, facts: &self.facts }.admission()
     }

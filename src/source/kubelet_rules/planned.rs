@@ -11,7 +11,8 @@ use crate::node::env;
 use crate::node::version::Version;
 use crate::plan::{File, Format, Plan, Spec};
 
-pub fn judge_plan(plan: &Plan, hardware: Option<&Hardware>) -> Vec<Objection> {
+/// `own_kubelet` is the version of the machine's own, which counts unless the plan says another.
+pub fn judge_plan(plan: &Plan, hardware: Option<&Hardware>, own_kubelet: Option<Version>) -> Vec<Objection> {
     let mut given = Given::default();
     let arguments = texts(plan).filter(|(file, _)| file.format == Format::Env).find_map(|(_, text)| {
         let mut variables = env_file::parse(text);
@@ -33,7 +34,7 @@ pub fn judge_plan(plan: &Plan, hardware: Option<&Hardware>) -> Vec<Objection> {
 
     let series = plan.resources().iter().find_map(|resource| resource.guards.get("kubelet's version"));
     given.judge(Machine {
-        kubelet: series.and_then(|guard| Version::parse(&guard.value)),
+        kubelet: series.map_or(own_kubelet, |guard| Version::parse(&guard.value)),
         memory: hardware.map(|hardware| hardware.memory_mib as f64 * f64::from(1 << 20)),
         cpus: hardware.map(|hardware| hardware.cpus.into()),
     })
