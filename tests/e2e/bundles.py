@@ -15,8 +15,8 @@ NOBODY = 65534
 
 
 def take(worker):
-    """The bundle's files, by name."""
-    archive = base64.b64decode(worker.node.run("nodeupd bundle - | base64"))
+    """The bundle's files, by name. Its memory is limited, since a node shares the host's."""
+    archive = base64.b64decode(worker.node.run("ulimit -d 1048576; nodeupd bundle - | base64"))
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         return {member.name.removeprefix("nodeupd-bundle/"): tar.extractfile(member).read().decode() for member in tar}
 
