@@ -41,6 +41,8 @@ class Result:
     seconds: float
     requests: Counter[str]
     """The controller's, during the rollout, without those for its Lease."""
+    requests_before: Counter[str]
+    """The same, from its start until every Node had its labels."""
     most_at_once: int
     canary_was_alone: bool
     peak_mib: float
@@ -53,19 +55,21 @@ class Audit:
     def __init__(self, cluster: Cluster, node: str) -> None:
         self._host = cluster.control_plane
         self._lines = 0
-        rules = [{"level": "Metadata", "users": [CONTROLLER, f"system:node:{node}"]}]
+        users = [CONTROLLER, f"system:node:{node}"]
+        rules = [{"level": "Metadata", "users": users, "omitStages": ["ResponseStarted", "ResponseComplete"]}]
         self._host.write(
             "/etc/audit.json", json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
         )
         command = self._host.run(f"grep ^ExecStart=. /run/systemd/transient/{API_SERVER}").strip()
         flags = f"--audit-policy-file=/etc/audit.json --audit-log-path={AUDIT_LOG} --audit-log-maxsize=4000"
-        self._host.write(
-            f"/run/systemd/system/{API_SERVER}.d/audit.conf", f"[Service]\nExecStart=\n{command} {flags}\n"
-        )
+        # Collecting garbage less often shortens the run, most of which is the API server's work.
+        drop_in = f"[Service]\nEnvironment=GOGC=400 GOMEMLIMIT=2GiB\nExecStart=\n{command} {flags}\n"
+        self._host.write(f"/run/systemd/system/{API_SERVER}.d/audit.conf", drop_in)
         # kube-controller-manager would soon find the simulated nodes dead, since they send no heartbeats.
         self._host.run(f"""
             systemctl stop kube-controller-manager kube-scheduler
             systemctl daemon-reload
+            systemctl kill --signal KILL {API_SERVER}  # a graceful stop would wait a minute for its watches
             systemctl restart {API_SERVER}
         """)
         wait_for("the API server", lambda: self._host.succeeds("kubectl get --raw /readyz"))
@@ -74,8 +78,7 @@ class Audit:
         """Those that nodeupd has begun since the last call."""
         lines = self._host.run(f"tail --lines +{self._lines + 1} {AUDIT_LOG}").split("\n")[:-1]
         self._lines += len(lines)
-        begun = (json.loads(line) for line in lines if '"stage":"RequestReceived"' in line)
-        return [event for event in begun if event.get("userAgent", "").startswith("nodeupd/")]
+        return [event for event in map(json.loads, lines) if event.get("userAgent", "").startswith("nodeupd/")]
 
 
 def count(events: Iterable[Any], by_controller: bool) -> Counter[str]:
@@ -130,8 +133,9 @@ def roll(fleet: Fleet, simulator: Simulator, ec2: Ec2, audit: Audit, size: int, 
     assert len(simulator.turns) == size, "a node had two turns"
     assert all(node.report["running"] == target for node in nodes)
     during, alone = audit.take(), [turn.beside for turn in simulator.turns[:2]] == [0, 0]
-    requests, peak = count(during, by_controller=True), peak_mib(controller)
-    result = Result(size, seconds, requests, simulator.peaks[GROUP], alone, peak, len(ec2.requests) - calls)
+    requests, labelling = count(during, by_controller=True), count(before, by_controller=True)
+    most, peak = simulator.peaks[GROUP], peak_mib(controller)
+    result = Result(size, seconds, requests, labelling, most, alone, peak, len(ec2.requests) - calls)
     controller.stop()
     # Or the next fleet's new nodes would get this revision as they join.
     fleet.cluster.api("DELETE", f"/api/v1/namespaces/{NAMESPACE}/configmaps/group-{GROUP}")
@@ -145,10 +149,19 @@ def join(worker: Worker, audit: Audit) -> None:
     worker.wait_for_state("ready")
     worker.cluster.wait_until_ready(worker.instance_id)
     wait_for("its report", lambda: REPORT in worker.cluster.node(worker.instance_id)["metadata"]["annotations"])
-    time.sleep(10)
+    last = f"/api/v1/events?fieldSelector=involvedObject.name={worker.instance_id},reason=NodeupdReady"
+    wait_for("its last word", lambda: worker.cluster.api("GET", last)["items"])
     joining = count(audit.take(), by_controller=False)
     assert joining["watch nodes"], "the audit log does not show the real node"
     print(f"a real node, while it joins: {shown(joining)}", flush=True)
+
+
+def see_that_it_watches(worker: Worker, audit: Audit) -> None:
+    """A node that had stopped would be silent too."""
+    cluster, name = worker.cluster, worker.instance_id
+    cluster.api("PATCH", f"/api/v1/nodes/{name}", {"metadata": {"annotations": {REPORT: None}}})
+    wait_for("its report to come back", lambda: REPORT in cluster.node(name)["metadata"].get("annotations", {}))
+    assert count(audit.take(), by_controller=False)["patch nodes"], "the audit log does not show the real node"
 
 
 def measure(worker: Worker, sizes: list[int], limit: int) -> bool:
@@ -169,9 +182,11 @@ def measure(worker: Worker, sizes: list[int], limit: int) -> bool:
                 f"({shown(result.requests)})\n"
                 f"  at most {result.most_at_once} at once (limit {limit}), canary alone: {result.canary_was_alone}\n"
                 f"  controller's peak RSS {result.peak_mib:.1f} MiB (target {TARGET_MIB})\n"
-                f"  {result.ec2_calls} EC2 calls (target {TARGET_EC2_CALLS} for 5,000)",
+                f"  {result.ec2_calls} EC2 calls (target {TARGET_EC2_CALLS} for 5,000)\n"
+                f"  before the rollout, to label the new Nodes: {shown(result.requests_before)}",
                 flush=True,
             )
+        see_that_it_watches(worker, audit)
     growth = (results[-1].requests.total() / sizes[-1]) / (results[0].requests.total() / sizes[0])
     print(f"requests a node grew {growth:.2f} times (target {TARGET_GROWTH})")
     print(f"the real node, idle for {time.monotonic() - began:.0f} s: {shown(idle)} (target: only watches)")
