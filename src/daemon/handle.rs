@@ -19,6 +19,7 @@ pub struct Handle {
     /// The plan that the machine was last brought to, or is first being given.
     pub plan: watch::Receiver<Option<Arc<Plan>>>,
     pub(super) jobs: mpsc::Sender<Job>,
+    pub(super) is_passing: watch::Receiver<bool>,
 }
 
 impl Handle {
@@ -27,5 +28,11 @@ impl Handle {
         let (done, report) = oneshot::channel();
         self.jobs.send(Job { request, done }).await.ok()?;
         report.await.ok()
+    }
+
+    /// Has a pass look at everything, without cutting short one that runs: it may be doing the very thing.
+    pub async fn ask_when_idle(&self) -> Option<Report> {
+        self.is_passing.clone().wait_for(|is_passing| !is_passing).await.ok()?;
+        self.ask(Request::default()).await
     }
 }

@@ -87,7 +87,8 @@ async fn serve(hangup: Signal) -> Result<()> {
     let (jobs, queue) = mpsc::channel(8);
     control::listen(board.clone(), jobs.clone())?;
     let (settings, plan) = (node.shared_settings.subscribe(), node.shared_plan.subscribe());
-    companions::start(&Handle { board: board.clone(), settings, plan, jobs });
+    let (passing, is_passing) = tokio::sync::watch::channel(true);
+    companions::start(&Handle { board: board.clone(), settings, plan, jobs, is_passing });
     let mut waker = Waker::new(hangup, queue, node.clients.aws.clone());
     node.lasting.extend(takeover::retire_nodeup().await.err());
     let inputs = node.inputs.subscribe();
@@ -98,6 +99,7 @@ async fn serve(hangup: Signal) -> Result<()> {
             failing_since = None;
         }
         waker.pass_begins();
+        passing.send_replace(true);
         let interruption = async {
             sleep(UNINTERRUPTED).await;
             waker.news(&inputs).await
@@ -112,6 +114,7 @@ async fn serve(hangup: Signal) -> Result<()> {
         };
         board.announce_started();
         waker.answer(&report);
+        passing.send_replace(false);
         failing_since = next.retry.as_ref().map(|_| failing_since.unwrap_or_else(Instant::now));
         let retry = next.retry.zip(failing_since);
         let retry = retry.map(|((urgency, cause), since)| (schedule::retry(urgency, since.elapsed()), cause));

@@ -66,16 +66,23 @@ def test_certificate_that_cannot_be_renewed_is_reported_early(worker):
     assert len(starts(worker)) == 1
 
 
-def test_renewed_certificates_reach_kubelet_and_a_static_pod(worker):
+def test_renewed_certificates_reach_kubelet_and_a_static_pod_in_spite_of_a_crash(worker):
     old, before, containerd = served(worker), starts(worker), runs(worker, "containerd")
     worker.controller.is_ready = lambda _: False
     worker.node.run("systemctl stop nodeupd")
     for name in ("kubelet-server", "kube-proxy"):
         worker.age_certificate(name, timedelta(hours=5))
-    worker.node.run("systemctl start nodeupd")
+    # The kill comes while kubelet is checked: the files are written, and the pod has not been restarted.
+    worker.node.run("""
+        pid() { systemctl show --value --property MainPID kubelet; }
+        old=$(pid); systemctl start --no-block nodeupd
+        while [[ $(pid) == @($old|0) ]]; do sleep 0.1; done
+        sleep 1; systemctl kill --signal KILL nodeupd
+    """)
+    wait_for("the pod to restart", lambda: starts(worker) != before)
     worker.wait_for_status("the renewal", lambda now: (now["state"], codes(now)) == ("ready", []))
     assert old != served(worker) == ssl.PEM_cert_to_DER_cert(worker.node.read(SERVING))
-    assert starts(worker) == [*before, worker.node.run(f"sha256sum <{KUBECONFIG}").strip()]
+    assert set(starts(worker)[len(before) :]) == {worker.node.run(f"sha256sum <{KUBECONFIG}").strip()}
     assert starts(worker)[-1] not in before
     assert runs(worker, "containerd") == containerd
 

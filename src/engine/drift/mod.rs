@@ -125,8 +125,10 @@ fn look_on_disk(pass: &Pass) -> Sighting {
     let mut sighting = Sighting::default();
     for resource in pass.resources.iter().filter(|resource| resource.id.kind != Kind::Unit) {
         let (id, spec) = (&resource.id, &resource.spec);
-        // This also loads it, for the files that hold it.
-        if id.kind == Kind::Certificate && matches!(survey::look(pass, resource), Ok(Some(_))) {
+        // A renewal that was cut short may have written the files, and still owe a container its restart.
+        let is_unfinished = || !resource.read_by.is_disjoint(&pass.ledger.held().boot.owed_containers);
+        // The look also loads it, for the files that hold it.
+        if id.kind == Kind::Certificate && (matches!(survey::look(pass, resource), Ok(Some(_))) || is_unfinished()) {
             sighting.certificates_due.insert(id.clone(), last_failure(pass, id));
         }
         // This spares each sysctl a search for files that override it.

@@ -68,7 +68,7 @@ impl Renewer {
         let (is_news, next_due) = self.find_due(handle);
         if is_news {
             // kops-controller is asked first, and the warning of the expiry comes up.
-            handle.ask(Request::default()).await;
+            handle.ask_when_idle().await;
             return Instant::now();
         }
         if !handle.settings.borrow().fleet.renew_certificates {
