@@ -243,7 +243,7 @@ fn every_problem_of_settings() {
     assert_all_found(
         "node.toml",
         &[
-            ("abcdef.0123456789abcdef", "s3cr3t", "cluster.token", Value::Null),
+            ("abcdef.0123456789abcdef", "s3cr3t.token", "cluster.token", Value::Null),
             ("[cluster]", "[cluster]\ntokn = 's3cr3t'", "cluster.tokn", Value::Null),
             ("\"example.com/os\"", "\"k8s.io/os\"", "node.labels.\"k8s.io/os\"", json!("${fact.os}")),
             ("taints = [\"dedicated=batch:NoSchedule\"", "taints = ['a'", "node.taints[0]", json!("a")),
