@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
+use futures_util::future::join_all;
+
 use super::process;
 use crate::daemon::takeover;
 use crate::host::files::{self, Attributes};
@@ -65,6 +67,8 @@ impl Installation<'_> {
         }
         let systemd = Systemd::connect().await?;
 
+        let definitions = own::UNITS.map(|(name, _)| Path::new(unit::UNITS).join(name));
+        let is_first = !definitions.iter().any(|path| path.exists());
         let mut written = Vec::new();
         if let Some(program) = &program {
             written.extend(install_program(program)?.then(|| program.clone()));
@@ -75,7 +79,10 @@ impl Installation<'_> {
         takeover::retire_nodeup().await?;
         let unit = own::UNIT.into();
         systemd.enable(&unit).await?;
-        systemd.reload().await?;
+        // A reload takes longer than all the rest, and systemd reads a unit that it did not know without one.
+        if !is_first || join_all(definitions.iter().map(|path| systemd.has_read(path))).await.contains(&false) {
+            systemd.reload().await?;
+        }
         systemd.queue(if written.is_empty() { Job::Start } else { Job::Restart }, &unit).await?;
         // Only now, so that the daemon need not wait for the disk.
         files::sync(&written)?;

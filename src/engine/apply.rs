@@ -1,17 +1,16 @@
 //! An apply, from first look to health check, and then to its commit or its rollback.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::finding::Weight;
+use super::head_start::HeadStart;
 use super::pass::{Guarded, Pass};
 use super::removal::{self, Leftovers};
 use super::resources::{assets, certificates};
 use super::survey::{Survey, survey};
 use super::undo::{self, LastGood, Record};
-use super::{Outcome, Remote, health, late, owned, pods, prepare, steps};
+use super::{Outcome, Remote, health, owned, pods, prepare, steps};
 use crate::host;
-use crate::plan::Id;
 use crate::problem::Result;
 
 pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
@@ -52,7 +51,7 @@ struct Work {
     has_changes: bool,
     leftovers: Arc<Leftovers>,
     pods: pods::Before,
-    late: BTreeSet<Id>,
+    head_start: Option<HeadStart>,
 }
 
 /// `None` if it failed. The machine is then as it was.
@@ -61,10 +60,10 @@ async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
     let mut survey = surveyed(pass).await;
     pass.check(None, pass.blocking(certificates::store_adopted).await);
     let differs = !survey.findings.is_empty();
-    let late = late::choose(pass, &survey);
+    let head_start = HeadStart::of(pass, &survey);
     if differs {
         pass.progress.timeline.stage("prepare");
-        prepare::prepare(pass, &survey, &late, remote).await;
+        prepare::prepare(pass, &survey, head_start.as_ref(), remote).await;
         if pass.has_failed() {
             return None;
         }
@@ -76,7 +75,7 @@ async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
         return None;
     }
     pass.progress.timeline.stage("record");
-    let work = record(pass, survey, differs).await.map(|work| Work { late, ..work });
+    let work = record(pass, survey, differs).await.map(|work| Work { head_start, ..work });
     work.inspect_err(|problem| _ = pass.check(None, Err(problem.clone()))).ok()
 }
 
@@ -129,10 +128,13 @@ fn owe_in_advance(pass: &Pass, survey: &Survey) {
 async fn carry_out(pass: &Arc<Pass>, work: &Work, remote: &dyn Remote) {
     pass.progress.timeline.stage("remove");
     if work.has_changes && pass.check(None, removal::remove(pass, &work.leftovers).await) {
-        steps::change(pass, &work.late, remote).await;
+        match &work.head_start {
+            Some(head_start) => steps::change_with(head_start, pass, remote).await,
+            None => steps::change(pass, remote).await,
+        }
         // What had to wait for a unit may have made a restart of that same unit due.
         if !pass.has_failed() && pass.ledger.held().owes_steps() {
-            steps::change(pass, &work.late, remote).await;
+            steps::change(pass, remote).await;
         }
     }
     pass.progress.timeline.stage("check");

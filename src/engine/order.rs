@@ -31,13 +31,9 @@ fn bare(spec: Spec, needs: BTreeSet<Id>) -> Resource {
 
 type Test<'a> = &'a dyn Fn(&Resource) -> bool;
 
-/// No unit waits for the `late` resources.
-pub fn graph(resources: &[Arc<Resource>], late: &BTreeSet<Id>) -> Vec<Waits> {
+pub fn graph(resources: &[Arc<Resource>]) -> Vec<Waits> {
     let positions: BTreeMap<_, _> = resources.iter().map(|resource| &resource.id).zip(0..).collect();
-    let needs = |resource: &Resource| {
-        let needs = resource.needs.iter().filter(|need| resource.id.kind != Kind::Unit || !late.contains(need));
-        needs.filter_map(|need| positions.get(need)).copied().collect()
-    };
+    let needs = |resource: &Resource| resource.needs.iter().filter_map(|need| positions.get(need)).copied().collect();
     let mut graph: Vec<_> =
         resources.iter().map(|resource| Waits { needs: needs(resource), ..Waits::default() }).collect();
     let select = |test: Test| -> Vec<_> { (0..).zip(resources).filter(|(_, it)| test(it)).map(|(at, _)| at).collect() };

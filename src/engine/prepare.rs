@@ -6,19 +6,20 @@ use std::sync::Arc;
 use futures_util::future::{join, join_all};
 
 use super::Remote;
+use super::head_start::HeadStart;
 use super::pass::Pass;
 use super::resources::{assets, certificates, packages};
 use super::survey::Survey;
 use crate::plan::{Id, Kind, Resource};
 
 /// Every failure is recorded in the pass.
-pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, late: &BTreeSet<Id>, remote: &dyn Remote) {
+pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, head_start: Option<&HeadStart>, remote: &dyn Remote) {
     let waiting = &waiting(&pass.resources, survey);
     let ready = |kind: Kind| {
         let is_ready = move |id: &Id| id.kind == kind && survey.findings.contains_key(id) && !waiting.contains(id);
         pass.resources.iter().filter(move |resource| is_ready(&resource.id))
     };
-    let urgent = survey.findings.iter().filter(|(id, _)| !late.contains(id));
+    let urgent = survey.findings.iter().filter(|(id, _)| head_start.is_none_or(|it| !it.late.contains(id)));
     let wanted: BTreeSet<_> = urgent.filter_map(|(_, finding)| finding.asset.as_ref()).collect();
     let downloads = wanted.into_iter().filter(|id| !waiting.contains(id));
     let downloads = downloads.map(|id| async move { pass.check(Some(id), assets::obtain(pass, id).await.map(drop)) });

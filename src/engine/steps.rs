@@ -1,45 +1,38 @@
 //! Changes the plan's resources, each once its needs are met.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::edit::Edit;
 use super::finding::{Finding, Weight};
+use super::head_start::HeadStart;
 use super::pass::{Guarded, Pass};
 use super::resources::{assets, certificates, packages, system, units};
 use super::survey::observe;
 use super::undo::Record;
-use super::{Action, Remote, late, order, owned, schedule};
+use super::{Action, Remote, order, owned, schedule};
 use crate::host::sysctl;
 use crate::plan::{Id, Kind, Resource, Spec};
 use crate::problem::{Code, Problem, Result};
 
-pub async fn change(pass: &Arc<Pass>, late: &BTreeSet<Id>, remote: &dyn Remote) {
-    let run = &Run { pass, remote, met: Mutex::default(), packages: Batch::default(), certificates: Batch::default() };
-    let (graph, timeline) = (&order::graph(&pass.resources, late), &pass.progress.timeline);
-    let (ended, late_has_failed) = (&Mutex::new(BTreeMap::new()), &AtomicBool::new(false));
-    timeline.stage("change");
-    schedule::run(graph, |position| async move {
-        let Some(resource) = pass.resources.get(position) else { return false };
-        // What is going to be undone is not begun.
-        if (pass.transaction.is_some() && pass.has_failed()) || late_has_failed.load(Ordering::Relaxed) {
-            return false;
-        }
-        let waits = graph.get(position).into_iter().flat_map(|waits| waits.needs.union(&waits.after));
-        let last = waits.filter_map(|earlier| Some((*ended.held().get(earlier)?, pass.resources.get(*earlier)?)));
-        let name = resource.id.to_string();
-        timeline.released(&name, last.max_by_key(|(at, _)| *at).map(|(_, it)| it.id.to_string()).as_deref());
-        let succeeded = pass.check(Some(&resource.id), run.step(resource).await);
-        timeline.ended(&name, succeeded);
-        late_has_failed.fetch_or(!succeeded && late.contains(&resource.id), Ordering::Relaxed);
-        ended.held().insert(position, Instant::now());
-        succeeded && run.met.held().insert(resource.id())
-    })
-    .await;
-    if !late.is_subset(&run.met.held()) {
-        pass.check(None, late::call_back(pass).await);
+pub async fn change(pass: &Arc<Pass>, remote: &dyn Remote) {
+    pass.progress.timeline.stage("change");
+    Run::new(pass, remote, None).all_but(&BTreeSet::new()).await;
+    pass.check(None, units::finish(pass).await);
+}
+
+/// The same in two rounds, the first of which leaves out all that the units do not need.
+pub async fn change_with(head_start: &HeadStart, pass: &Arc<Pass>, remote: &dyn Remote) {
+    pass.progress.timeline.stage("change");
+    let rounds = async {
+        let failed = Run::new(pass, remote, Some(head_start)).all_but(&BTreeSet::new()).await;
+        pass.progress.timeline.stage("change the rest");
+        Run::new(pass, remote, None).all_but(&failed).await
+    };
+    let (unmet, ()) = tokio::join!(rounds, head_start.download(pass));
+    if head_start.lacks_a_program(pass, &unmet) {
+        pass.check(None, head_start.call_back(pass).await);
     }
     pass.check(None, units::finish(pass).await);
 }
@@ -50,16 +43,63 @@ type Batch = tokio::sync::Mutex<BTreeMap<Id, Result<()>>>;
 struct Run<'a> {
     pass: &'a Arc<Pass>,
     remote: &'a dyn Remote,
+    head_start: Option<&'a HeadStart>,
     /// The resources that are as planned.
     met: Mutex<BTreeSet<Id>>,
     packages: Batch,
     certificates: Batch,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(pass: &'a Arc<Pass>, remote: &'a dyn Remote, head_start: Option<&'a HeadStart>) -> Self {
+        let (met, packages, certificates) = Default::default();
+        Self { pass, remote, head_start, met, packages, certificates }
+    }
+
+    /// Those that have `failed` already are not tried again. Gives all that are not as planned, and were due.
+    async fn all_but(&self, failed: &BTreeSet<Id>) -> BTreeSet<Id> {
+        let pass = self.pass;
+        let (graph, timeline) = (&order::graph(&pass.resources), &pass.progress.timeline);
+        let ended = &Mutex::new(BTreeMap::new());
+        schedule::run(graph, |position| async move {
+            let Some(resource) = pass.resources.get(position).filter(|it| !failed.contains(&it.id)) else {
+                return false;
+            };
+            // What is going to be undone is not begun.
+            if pass.transaction.is_some() && pass.has_failed() {
+                return false;
+            }
+            match self.head_start {
+                Some(head_start) if head_start.late.contains(&resource.id) => {
+                    return self.met.held().insert(resource.id());
+                }
+                Some(head_start) if resource.id.kind == Kind::Unit && head_start.is_in_vain(pass) => return false,
+                _ => {}
+            }
+            let waits = graph.get(position).into_iter().flat_map(|waits| waits.needs.union(&waits.after));
+            let last = waits.filter_map(|earlier| Some((*ended.held().get(earlier)?, pass.resources.get(*earlier)?)));
+            let name = resource.id.to_string();
+            timeline.released(&name, last.max_by_key(|(at, _)| *at).map(|(_, it)| it.id.to_string()).as_deref());
+            let succeeded = pass.check(Some(&resource.id), self.step(resource).await);
+            timeline.ended(&name, succeeded);
+            ended.held().insert(position, Instant::now());
+            succeeded && self.met.held().insert(resource.id())
+        })
+        .await;
+        let met = self.met.held();
+        pass.resources.iter().map(|resource| resource.id()).filter(|id| !met.contains(id)).collect()
+    }
+
     /// Looks once more, since what came before may have changed things: a mount hides files, and a package brings some.
     async fn step(&self, resource: &Arc<Resource>) -> Result<()> {
         let (pass, id) = (self.pass, &resource.id);
+        if let (Some(head_start), Spec::Unit(unit)) = (self.head_start, &resource.spec)
+            && head_start.can_spare_the_reload(pass).await
+            && units::start_ahead(pass, id, unit).await?
+        {
+            units::paid(pass, id, unit);
+            return Ok(());
+        }
         let mut finding = observe(pass, resource).await?;
         if let Some(asset) = finding.as_ref().and_then(|finding| finding.asset.as_ref())
             && !pass.assets.is_obtained(asset)
@@ -90,6 +130,7 @@ impl Run<'_> {
         }
         let edits = std::mem::take(&mut finding.edits);
         let touches_files = !edits.is_empty();
+        self.head_start.inspect(|head_start| head_start.note(resource, finding.action));
         let succeeded = match &resource.spec {
             Spec::Unit(unit) => units::apply(pass, id, unit).await.map(|()| true),
             Spec::AptSource(source) => packages::add_source(pass, resource, source).await.map(|()| true),

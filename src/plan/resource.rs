@@ -35,7 +35,7 @@ pub struct Resource {
     /// The containers of the static pod whose manifest this is.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub runs: BTreeSet<Container>,
-    /// On a first boot, the units may start while its asset is still arriving.
+    /// A first boot may start the other units without it.
     #[serde(skip)]
     pub may_be_late: bool,
     /// It stays as it is when a later plan drops it.

@@ -45,6 +45,10 @@ impl Assets {
         self.entry(id).is_ok_and(|(_, cell)| matches!(cell.get(), Some(Ok(_))))
     }
 
+    pub fn has_failed(&self, id: &Id) -> bool {
+        self.entry(id).is_ok_and(|(_, cell)| matches!(cell.get(), Some(Err(_))))
+    }
+
     pub fn any_obtained(&self) -> bool {
         self.planned.keys().any(|id| self.is_obtained(id))
     }

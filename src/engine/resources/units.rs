@@ -134,17 +134,40 @@ pub async fn observe(pass: &Pass, id: &Id, unit: &Unit) -> Result<Option<Finding
 }
 
 pub async fn apply(pass: &Arc<Pass>, id: &Id, unit: &Unit) -> Result<()> {
-    settle(pass, true).await?;
+    settle(pass, Settling::Enablement).await?;
     let mut state = pass.systemd.state(&unit.name).await?;
     // Only if the batch failed for this unit, which is how its error comes to be reported, or the unit came later.
     if enablement_change(unit.enablement, pass.systemd.loaded_file_state(&state).await?).is_some() {
         set_enablement(pass, id, unit).await?;
         pass.due.held().reload = true;
-        settle(pass, true).await?;
+        settle(pass, Settling::Enablement).await?;
         state = pass.systemd.state(&unit.name).await?;
     }
     let Some(job) = job(pass, id, unit, &state).await? else { return Ok(()) };
     pass.progress.timeline.lap(&id.to_string(), "syncing files, enabling units, reloading");
+    carry_out(pass, unit, &state, job).await
+}
+
+/// Starts it with no reload, and leaves its enabling for later. Gives `false` for a unit that needs [`apply`].
+pub async fn start_ahead(pass: &Arc<Pass>, id: &Id, unit: &Unit) -> Result<bool> {
+    if unit.activity != Activity::Running {
+        return Ok(false);
+    }
+    settle(pass, Settling::Files).await?;
+    let state = pass.systemd.state(&unit.name).await?;
+    if !state.is_loaded {
+        return Ok(false);
+    }
+    let job = job(pass, id, unit, &state).await?;
+    if let Some((job, finding)) = job.zip(finding(job, None)) {
+        pass.progress.timeline.lap(&id.to_string(), "syncing files");
+        pass.tracked(id, format!("{} to {job}", unit.name), carry_out(pass, unit, &state, job)).await?;
+        pass.changed(id, &finding);
+    }
+    Ok(true)
+}
+
+async fn carry_out(pass: &Pass, unit: &Unit, state: &UnitState, job: Job) -> Result<()> {
     if job != Job::Stop && (state.is_active() || state.is_failed()) {
         pass.systemd.reset_failed(&unit.name).await?;
     }
@@ -191,14 +214,24 @@ async fn set_enablement(pass: &Pass, id: &Id, unit: &Unit) -> Result<()> {
     Ok(())
 }
 
-/// Makes the files so far durable and labelled, enables all units together, and reloads once for all of it.
-async fn settle(pass: &Arc<Pass>, enable: bool) -> Result<()> {
+/// Each includes those before it.
+#[derive(Clone, Copy, PartialEq)]
+enum Settling {
+    /// Makes the files so far durable and labelled.
+    Files,
+    /// Reloads, if that is due.
+    Definitions,
+    /// Enables all units together, before the one reload.
+    Enablement,
+}
+
+async fn settle(pass: &Arc<Pass>, extent: Settling) -> Result<()> {
     let mut enabled = pass.units_enabled.lock().await;
     let (paths, relabel) = {
         let mut due = pass.due.held();
         (take(&mut due.sync), take(&mut due.relabel))
     };
-    let batch = enable && !std::mem::replace(&mut *enabled, true);
+    let batch = extent == Settling::Enablement && !std::mem::replace(&mut *enabled, true);
     let copy = paths.clone();
     let update_systemd = async {
         if relabel {
@@ -211,7 +244,7 @@ async fn settle(pass: &Arc<Pass>, enable: bool) -> Result<()> {
             });
             join_all(units).await;
         }
-        reload_if_due(pass).await
+        if extent == Settling::Files { Ok(()) } else { reload_if_due(pass).await }
     };
     let (synced, updated) = tokio::join!(pass.blocking(move |_| files::sync(&copy)), update_systemd);
     synced.and(updated).inspect_err(|_| {
@@ -245,7 +278,7 @@ fn managed_paths(pass: &Pass) -> Vec<PathBuf> {
 pub async fn finish(pass: &Arc<Pass>) -> Result<()> {
     // A changed unit file may have gained an `[Install]` section.
     let enable = pass.due.held().reload && !pass.has_failed();
-    settle(pass, enable).await?;
+    settle(pass, if enable { Settling::Enablement } else { Settling::Definitions }).await?;
     let mut ledger = pass.ledger.held();
     (ledger.owes_relabel, ledger.boot.owes_reload) = (false, false);
     Ok(())

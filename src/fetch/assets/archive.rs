@@ -109,7 +109,7 @@ impl Tree<'_> {
         if self.bytes > LARGEST {
             return Err(invalid(format!("makes the archive {}", too_large())));
         }
-        let stored = unpack::store(member, &entry::file(self.folder, number), mode)?;
+        let stored = unpack::store(member, size, &entry::file(self.folder, number), mode)?;
         if stored.stamp.size != size {
             return Err(invalid("is cut short"));
         }

@@ -6,6 +6,7 @@ mod download;
 mod entry;
 mod mirror;
 mod quarantine;
+mod relay;
 mod split;
 mod staging;
 #[cfg(test)]

@@ -20,7 +20,9 @@ use super::body::{Body, Source, Stretch, Waiter};
 use super::unpack::BUFFER;
 
 /// How long a connection is watched before its speed is believed.
-const TRIAL: Duration = Duration::from_millis(40);
+const TRIAL: Duration = Duration::from_millis(80);
+/// Bytes a second. A connection that seems slower than the CPU only because the CPU is busy still brings this much.
+const FAST_ENOUGH: u128 = 100_000_000;
 /// Less waiting than this would not pay for the new connections and the copying.
 const WORTH_SAVING: Duration = Duration::from_millis(250);
 const SMALLEST_PART: u64 = 4 << 20;
@@ -31,7 +33,8 @@ pub const CONNECTIONS: usize = 10;
 /// Whether a connection that brought `received` bytes for `waited` is too slow for the `left` that are to come.
 pub fn is_worthwhile(received: u64, waited: Duration, left: u64) -> bool {
     let to_wait = waited.as_micros().saturating_mul(left.into()) / u128::from(received.max(1));
-    waited >= TRIAL && left >= 2 * SMALLEST_PART && to_wait >= WORTH_SAVING.as_micros()
+    let is_slow = u128::from(received) * 1_000_000 < FAST_ENOUGH.saturating_mul(waited.as_micros());
+    waited >= TRIAL && is_slow && left >= 2 * SMALLEST_PART && to_wait >= WORTH_SAVING.as_micros()
 }
 
 /// Gives the same bytes as `body` would. If a part cannot be had, the first connection goes on, or else the body fails.

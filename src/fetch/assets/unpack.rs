@@ -11,6 +11,7 @@ use flate2::bufread::MultiGzDecoder;
 use super::body::Chunks;
 use super::download::{LARGEST, too_large};
 use super::entry::{self, Index, Item, Stamp, Stored};
+use super::relay::relay;
 use super::transfer::Transfer;
 use super::{OnDisk, archive};
 use crate::digest::Hasher;
@@ -21,13 +22,15 @@ use crate::problem::{Code, OrProblem, Problem, Result};
 pub const BUFFER: usize = 128 << 10;
 /// The member name of an asset that is one file. No archive's member can have it.
 pub const WHOLE: &str = "";
+/// A smaller file is not worth a thread.
+const RELAYED: u64 = 1 << 20;
 const WHOLE_MODE: u32 = 0o644;
 
 /// The index holds only if the stream then matches its checksum. A stream that fails shows as `ArchiveInvalid`.
 pub fn unpack(asset: &Asset, bytes: &mut Chunks<Transfer<'_>>, folder: &Path) -> Result<Index> {
     let stored = match asset.packing {
         Packing::Plain => plain(asset.checksum, bytes, &entry::file(folder, 0))?,
-        Packing::MaybeGzip => store(inflated(bytes)?, &entry::file(folder, 0), WHOLE_MODE)?,
+        Packing::MaybeGzip => store(inflated(bytes)?, u64::MAX, &entry::file(folder, 0), WHOLE_MODE)?,
         Packing::Tar | Packing::RootTar => return archive::unpack(inflated(bytes)?, folder, asset.packing),
     };
     let mut index = Index::default();
@@ -52,7 +55,7 @@ fn plain(checksum: Checksum, bytes: &mut Chunks<Transfer<'_>>, path: &Path) -> R
         hash(chunk);
     };
     each_chunk(BufReader::with_capacity(BUFFER, &file), resume).on_disk(path)?;
-    copy(bytes, &mut file, path, hash)?;
+    copy(bytes, writer(&mut file, path, hash))?;
     let stamp = seal(&file, WHOLE_MODE).on_disk(path)?;
     Ok(Stored { digest: known.unwrap_or_else(|| hasher.finish()), stamp })
 }
@@ -74,29 +77,38 @@ fn inflated<'a>(mut bytes: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
     Ok(if gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) })
 }
 
-pub fn store(content: impl Read, path: &Path, mode: u32) -> Result<Stored> {
+/// `at_most` is what is known of its size.
+pub fn store(content: impl Read, at_most: u64, path: &Path, mode: u32) -> Result<Stored> {
     let mut file = File::create_new(path).on_disk(path)?;
     let mut hasher = Hasher::default();
-    copy(BufReader::with_capacity(BUFFER, content), &mut file, path, |chunk| hasher.update(chunk))?;
+    let write = writer(&mut file, path, |chunk| hasher.update(chunk));
+    if at_most < RELAYED {
+        copy(BufReader::with_capacity(BUFFER, content), write)?;
+    } else {
+        relay(content, write).or_problem(Code::ArchiveInvalid, "cannot be unpacked")??;
+    }
     Ok(Stored { digest: hasher.finish(), stamp: seal(&file, mode).on_disk(path)? })
 }
 
-pub fn copy(mut from: impl BufRead, to: &mut File, path: &Path, mut see: impl FnMut(&[u8])) -> Result<()> {
+fn writer(to: &mut File, path: &Path, mut see: impl FnMut(&[u8])) -> impl FnMut(&[u8]) -> Result<()> {
     let mut written = 0;
-    loop {
-        let chunk = from.fill_buf().or_problem(Code::ArchiveInvalid, "cannot be unpacked")?;
-        let size = chunk.len();
-        if size == 0 {
-            return Ok(());
-        }
-        written += size as u64;
+    move |chunk| {
+        written += chunk.len() as u64;
         if written > LARGEST {
             return Err(Problem::new(Code::ArchiveInvalid, too_large()));
         }
         see(chunk);
-        to.write_all(chunk).on_disk(path)?;
+        to.write_all(chunk).on_disk(path)
+    }
+}
+
+fn copy(mut from: impl BufRead, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    while let chunk @ [_, ..] = from.fill_buf().or_problem(Code::ArchiveInvalid, "cannot be unpacked")? {
+        let size = chunk.len();
+        write(chunk)?;
         from.consume(size);
     }
+    Ok(())
 }
 
 pub fn each_chunk(mut from: impl BufRead, mut see: impl FnMut(&[u8])) -> io::Result<()> {

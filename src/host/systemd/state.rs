@@ -1,5 +1,6 @@
 //! What systemd knows about a unit.
 
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -19,6 +20,8 @@ pub struct UnitState {
     /// The unit's own name, if it was asked for by an alias.
     pub name: String,
     pub exists: bool,
+    /// It exists, is not masked, and its definition could be read.
+    pub is_loaded: bool,
     /// `active`, `reloading`, `activating`, `deactivating`, `inactive` or `failed`.
     pub active: String,
     pub sub: String,
@@ -87,13 +90,43 @@ impl Systemd {
         let listing = listed.map_err(|error| problem(&error, unit))?.pop();
         let (name, _, load, active, sub, _, path, _, job, _) =
             listing.ok_or_else(|| Problem::new(Code::UnitFailed, "systemd does not accept this name").at(unit))?;
-        Ok(UnitState { name, exists: load != "not-found", active, sub, job, path: path.to_string() })
+        Ok(UnitState {
+            name,
+            exists: load != "not-found",
+            is_loaded: load == "loaded",
+            active,
+            sub,
+            job,
+            path: path.to_string(),
+        })
     }
 
     /// As of the last reload, which is much cheaper to ask than [`Self::file_state`].
     pub async fn loaded_file_state(&self, unit: &UnitState) -> Result<FileState> {
         let state = self.bus.property::<String>(&unit.path, "Unit", "UnitFileState").await;
         Ok(state.map_err(|error| problem(&error, &unit.name))?.as_str().into())
+    }
+
+    /// Whether this definition or drop-in is among the files that systemd has for its unit.
+    pub async fn has_read(&self, file: &Path) -> bool {
+        fn name(path: &Path) -> Option<&str> {
+            path.file_name()?.to_str()
+        }
+        let look = async {
+            let unit = file.parent().and_then(name).and_then(|folder| folder.strip_suffix(".d")).or(name(file))?;
+            let state = self.state(&unit.into()).await.ok().filter(|state| state.is_loaded)?;
+            let definition = self.bus.property::<String>(&state.path, "Unit", "FragmentPath");
+            let drop_ins = self.bus.property::<Vec<String>>(&state.path, "Unit", "DropInPaths");
+            let (definition, drop_ins) = tokio::try_join!(definition, drop_ins).ok()?;
+            // /lib may be a link to /usr/lib.
+            let file = file.canonicalize().ok()?;
+            drop_ins
+                .iter()
+                .chain([&definition])
+                .find(|known| Path::new(known).canonicalize().is_ok_and(|it| it == file))
+                .map(drop)
+        };
+        look.await.is_some()
     }
 
     /// When it last began to start in this boot, as far as systemd remembers.

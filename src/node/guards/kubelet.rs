@@ -71,7 +71,9 @@ impl Settings {
     fn among<'p>(resources: impl Iterator<Item = &'p Resource>) -> Self {
         let inputs = service::inputs(resources, KUBELET);
         let candidates = inputs.iter().filter(|(_, _, text)| text.contains("KubeletConfiguration"));
-        let parsed = candidates.filter_map(|(id, _, text)| Some((*id, serde_saphyr::from_str::<Value>(text).ok()?)));
+        // Most are JSON, which its own parser reads ten times as fast.
+        let parse = |text| serde_json::from_str::<Value>(text).ok().or_else(|| serde_saphyr::from_str(text).ok());
+        let parsed = candidates.filter_map(|(id, _, text)| Some((*id, parse(text)?)));
         let (ids, documents): (Vec<_>, Vec<_>) = parsed.unzip();
         Self { holder: ids.first().copied().cloned(), documents, flags: Flags::of(&inputs) }
     }

@@ -1,6 +1,7 @@
 //! The merged NodeConfig, and the checks that need no machine.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use serde_json::{Value, json};
 
@@ -16,6 +17,7 @@ use crate::settings::{closest, kubelet_keys};
 
 pub const EXPRESSION: &str = "spec.kubelet.maxPodsExpression";
 
+#[derive(Clone)]
 pub struct Config {
     pub spec: Spec,
     pub warnings: Vec<Problem>,
@@ -64,7 +66,17 @@ impl Input {
 }
 
 impl Config {
+    /// Each step of a pass asks for this, and parsing would be most of the pass.
     fn merge(input: &Input) -> Result<Self> {
+        static LAST: Mutex<Option<(Input, Config)>> = Mutex::new(None);
+        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*last {
+            Some((from, config)) if from == input => Ok(config.clone()),
+            _ => Ok(last.insert((input.clone(), Self::parse(input)?)).1.clone()),
+        }
+    }
+
+    fn parse(input: &Input) -> Result<Self> {
         let mut layers = Layers::default();
         for document in &input.documents {
             layers.add(document)?;

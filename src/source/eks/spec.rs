@@ -12,7 +12,7 @@ pub const FAST_IMAGE_PULL: &str = "FastImagePull";
 
 pub type Variables = BTreeMap<String, String>;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub cluster: Cluster,
@@ -23,7 +23,7 @@ pub struct Spec {
     pub feature_gates: BTreeMap<String, bool>,
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cluster {
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -41,7 +41,7 @@ pub struct Cluster {
     pub id: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Containerd {
     /// TOML.
@@ -51,7 +51,7 @@ pub struct Containerd {
     pub base_runtime_spec: Map<String, Value>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Instance {
     pub local_storage: LocalStorage,
@@ -61,7 +61,7 @@ pub struct Instance {
     pub network: Network,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LocalStorage {
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -72,7 +72,7 @@ pub struct LocalStorage {
     pub disabled_mounts: Vec<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Network {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -81,7 +81,7 @@ pub struct Network {
     pub domains: Vec<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Kubelet {
     #[serde(skip_serializing_if = "Map::is_empty")]

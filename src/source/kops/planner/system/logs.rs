@@ -49,8 +49,9 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
     }
     for (unit, definition) in units {
         // The package has units at the same paths.
-        plan.add(cx.unit_file(&unit.name, definition.render()?)).restarts(&unit.name).needs.extend(package.clone());
-        plan.add(unit);
+        let definition = plan.add(cx.unit_file(&unit.name, definition.render()?));
+        definition.restarts(&unit.name).may_be_late().needs.extend(package.clone());
+        plan.add(unit).may_be_late();
     }
     Ok(())
 }
