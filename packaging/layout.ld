@@ -1,22 +1,33 @@
 /* Keeps apart the code that one command runs and another never does. The kernel maps a program in large pieces, so
- * code that lies among what runs counts as resident. The first pattern that matches a function's name takes it. */
+ * code that lies among what runs counts as resident.
+ *
+ * The first pattern that matches a function's name takes it. A generic function's name ends with the crate that it was
+ * made for, though others share it, so a crate counts only if more of the name follows. */
 SECTIONS {
   .text.fleet : {
     *(.text.*7nodeupd5fleet* .text.*3cli5fleet* .text.*3cli10controller* .text.*3cli8identify*)
-    *(.text.*_4kube* .text.*_11kube_client* .text.*_9kube_core* .text.*_12kube_runtime* .text.*_11k8s_openapi*)
-    *(.text.*_4jiff* .text.*_13jsonpath_rust* .text.*_4pest* .text.*_10json_patch* .text.*_11serde_value*)
+    *(.text.*_4kube[0-9]* .text.*_11kube_client[0-9]* .text.*_9kube_core[0-9]* .text.*_12kube_runtime[0-9]*)
+    *(.text.*_11k8s_openapi[0-9]* .text.*_4jiff[0-9]* .text.*_9jiff_core[0-9]* .text.*_13jsonpath_rust[0-9]*)
+    *(.text.*_4pest[0-9]* .text.*_10json_patch[0-9]* .text.*_11serde_value[0-9]*)
   }
   .text.tools : {
-    *(.text.*8userdata* .text.*7nodeupd5check* .text.*6report6bundle* .text.*3cli6manual*)
-    *(.text.*_7similar* .text.*_8schemars* .text.*_11clap_mangen* .text.*_13clap_complete* .text.*_9indicatif*)
+    *(.text.*8userdata* .text.*7nodeupd5check* .text.*6bundle* .text.*3cli6manual* .text.*3cli4plan*)
+    *(.text.*_7similar[0-9]* .text.*_8schemars[0-9]* .text.*_11clap_mangen[0-9]* .text.*_13clap_complete[0-9]*)
+    *(.text.*_9indicatif[0-9]* .text.*_17annotate_snippets[0-9]* .text.*_9addr2line[0-9]* .text.*_5gimli[0-9]*)
   }
-  .text.expressions : { *(.text.*_3cel* .text.*antlr*) }
-  .text.aws_sdk : { *(.text.*aws_sdk_* .text.*aws_smithy_* .text.*_10aws_config* .text.*_11aws_runtime*) }
-  .text.tls : { *(.text.*_6rustls* .text.*_6webpki* .text.*_11x509_parser* .text.*_5rcgen*) *libaws_lc_sys*:(.text .text.*) }
+  .text.expressions : {
+    *(.text.*_3cel[0-9]* .text.*_10antlr4rust[0-9]*)
+    *(.text.*_14regex_automata[0-9]* .text.*_12regex_syntax[0-9]* .text.*_12aho_corasick[0-9]*)
+  }
   .text.aks : { *(.text.*6source3aks*) }
-  .text.kops : { *(.text.*6source4kops*) }
+  .text.kops : { *(.text.*6source4kops* .text.*5fetch5store*) }
   .text.daemon : {
     *(.text.*7nodeupd6engine* .text.*7nodeupd6daemon* .text.*7nodeupd9diagnosis* .text.*7nodeupd6report*)
-    *(.text.*_4zbus* .text.*_2h2* .text.*_12clap_builder*)
+    *(.text.*7nodeupd5state6record* .text.*5fetch6assets* .text.*4host7systemd* .text.*4host5probe* .text.*3cli3run)
+    *(.text.*_4zbus[0-9]* .text.*_2h2[0-9]* .text.*_7zlib_rs[0-9]*)
+  }
+  .text.tls : {
+    *(.text.*_11x509_parser[0-9]* .text.*_5rcgen[0-9]* .text.*_6webpki[0-9]* .text.*_6rustls[0-9]*)
+    *libaws_lc_sys*:(.text .text.*)
   }
 } INSERT AFTER .text;

@@ -18,6 +18,7 @@ pub mod pass;
 mod phases;
 pub mod preview;
 mod remote;
+mod resident;
 mod revisions;
 pub mod schedule;
 mod setback;
@@ -46,6 +47,8 @@ use crate::state::lock::Lock;
 
 /// A pass that takes longer may be stuck on the very thing that new input corrects, so news then restarts it.
 const UNINTERRUPTED: Duration = Duration::from_secs(10);
+/// By then the status is published and the watches are set.
+const REST_AFTER: Duration = Duration::from_millis(500);
 
 /// Returns on SIGTERM or SIGINT. The node keeps running.
 pub async fn run() -> Result<()> {
@@ -121,7 +124,15 @@ async fn serve(hangup: Signal) -> Result<()> {
         let poll = (schedule::jittered(node.settings.daemon.poll_interval()), Cause::Poll);
         let due = next.change_due_in.map(|delay| (delay, Cause::Resume));
         let read = inputs.borrow().clone();
-        cause = waker.wait(&read, retry.into_iter().chain(due).chain([poll])).await;
+        let rest = async {
+            sleep(REST_AFTER).await;
+            resident::release();
+            pending().await
+        };
+        cause = tokio::select! {
+            cause = waker.wait(&read, retry.into_iter().chain(due).chain([poll])) => cause,
+            never = rest => never,
+        };
     }
 }
 
