@@ -45,7 +45,7 @@ impl fmt::Display for Format {
 
 impl Format {
     /// Takes unwrapped bytes. The name counts only where they show no format at all.
-    pub(super) fn of(name: &str, plain: &[u8]) -> Result<Self> {
+    pub fn of(name: &str, plain: &[u8]) -> Result<Self> {
         if user_data::boot_config(plain)?.is_some() {
             return Ok(Self::KopsUserData);
         }

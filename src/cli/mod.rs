@@ -17,6 +17,7 @@ mod nodeadm;
 mod nodeup;
 mod pause;
 mod plan;
+mod prefetch;
 mod process;
 mod rollback;
 mod schema;
@@ -82,6 +83,8 @@ enum Command {
     Fleet(fleet::Arguments),
     /// Install this program and its units without a package, and start the daemon
     Install(install::Arguments),
+    /// Download and verify a config's assets and pull its images, for a machine image; set nothing up
+    Prefetch(prefetch::Arguments),
     /// Write the manual pages, shell completions or journal catalog that the packages carry
     #[command(hide = true, subcommand)]
     Manual(manual::Part),
@@ -137,6 +140,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Controller(arguments) => controller::main(&arguments),
         Command::Fleet(arguments) => fleet::main(&arguments),
         Command::Install(arguments) => install::main(&arguments),
+        Command::Prefetch(arguments) => prefetch::main(&arguments),
         Command::Manual(part) => manual::main(&part),
         Command::EksToken(arguments) => eks_token::main(&arguments),
         Command::LocalDisks(arguments) => disks::main(&arguments),

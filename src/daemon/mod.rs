@@ -16,6 +16,7 @@ mod lead;
 pub mod node;
 pub mod pass;
 mod phases;
+pub mod prefetch;
 pub mod preview;
 mod remote;
 mod resident;

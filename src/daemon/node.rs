@@ -142,9 +142,12 @@ pub(super) fn boot_id() -> Result<String> {
     Ok(std::fs::read_to_string(PATH).or_problem(Code::FactsUnavailable, PATH)?.trim().to_owned())
 }
 
-pub(super) fn engine(clients: &Clients, settings: &Settings, boot_id: &str) -> Engine {
+pub(super) fn cache(clients: &Clients, settings: &Settings) -> Cache {
     let own = settings.kops.cache.as_ref().map_or_else(|| paths::CACHE.into(), |folder| folder.join("nodeupd"));
     let nodeups = settings.kops.cache.clone().unwrap_or_else(|| NODEUP_CACHE.into());
-    let cache = Cache::new(own, clients.http.clone()).with_nodeup_cache(nodeups);
-    Engine::new(paths::ENGINE.into(), cache, clients.http.clone(), boot_id.to_owned())
+    Cache::new(own, clients.http.clone()).with_nodeup_cache(nodeups)
+}
+
+pub(super) fn engine(clients: &Clients, settings: &Settings, boot_id: &str) -> Engine {
+    Engine::new(paths::ENGINE.into(), cache(clients, settings), clients.http.clone(), boot_id.to_owned())
 }

@@ -56,7 +56,7 @@ fn files(wanted: &Wanted) -> Result<BTreeMap<PathBuf, String>> {
     Ok(files)
 }
 
-fn arch() -> Result<Arch> {
+pub fn arch() -> Result<Arch> {
     match env::consts::ARCH {
         "x86_64" => Ok(Arch::Amd64),
         "aarch64" => Ok(Arch::Arm64),

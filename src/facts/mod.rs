@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub use eks::{AddressLimits, Eks, ProgramVersion};
-pub use gather::{network, with_local};
+pub use gather::{arch, network, with_local};
 pub use hardware::Hardware;
 use serde::{Deserialize, Serialize};
 

@@ -16,11 +16,15 @@ const REGISTRIES: &str = "/etc/containerd/certs.d";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const TRANSFER_LIMIT: Duration = Duration::from_mins(20);
 
+pub async fn answers(runtime: &ContainerRuntime) -> anyhow::Result<()> {
+    probe::grpc(&runtime.socket, "/containerd.services.version.v1.Version/Version").await
+}
+
 /// A unit can be active before its socket answers.
 pub async fn wait_for(runtime: &ContainerRuntime) -> Result<()> {
     let deadline = Instant::now() + START_LIMIT;
     loop {
-        match probe::grpc(&runtime.socket, "/containerd.services.version.v1.Version/Version").await {
+        match answers(runtime).await {
             Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(25)).await,
             result => return result.or_problem(Code::ImageFailed, "containerd does not answer"),
         }
@@ -36,7 +40,11 @@ pub async fn import(runtime: &ContainerRuntime, archive: &Path) -> Result<()> {
     images(runtime).arg("import").arg(archive).run().await.map(drop)
 }
 
+/// As kubelet does, it takes an image that is there already, such as one that came with the machine's image.
 pub async fn pull(runtime: &ContainerRuntime, reference: &str) -> Result<()> {
+    if presence(runtime, reference).await.is_some_and(|found| found != Presence::Absent) {
+        return Ok(());
+    }
     // Unlike containerd itself, `ctr` knows of mirrors only if it is told where they are listed.
     let mirrors = ["--hosts-dir", REGISTRIES].into_iter().filter(|_| Path::new(REGISTRIES).is_dir());
     images(runtime).arg("pull").args(mirrors).arg(reference).run().await.map(drop)

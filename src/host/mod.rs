@@ -16,4 +16,5 @@ pub mod random;
 pub mod selinux;
 pub mod sysctl;
 pub mod systemd;
+pub mod temporary_containerd;
 pub mod volumes;

@@ -4,6 +4,8 @@ use toml::{Table, Value};
 
 use crate::problem::{Code, OrProblem, Problem, Result};
 
+/// Where kubelet's images and containers are.
+pub const NAMESPACE: &str = "k8s.io";
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
 pub const CONFIG: &str = "/etc/containerd/config.toml";
 pub const REGISTRIES: &str = "/etc/containerd/certs.d";
@@ -167,6 +169,13 @@ pub fn full_reference(image: &str) -> String {
     let (registry, name) = image.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or(("docker.io", image));
     let library = if registry == "docker.io" && !name.contains('/') { "library/" } else { "" };
     format!("{registry}/{library}{name}{}", if name.contains(':') { "" } else { ":latest" })
+}
+
+/// The name that containerd stores a reference under: with a registry, and with either a digest or a tag.
+pub fn stored_name(reference: &str) -> String {
+    let Some((named, digest)) = reference.split_once('@') else { return full_reference(reference) };
+    let repository = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name);
+    full_reference(&format!("{repository}@{digest}"))
 }
 
 /// The path and text of the `hosts.toml` that sends pulls from a registry to its mirrors. `*` is any registry.

@@ -96,7 +96,8 @@ pub fn image(plan: &mut Builder, source: ImageSource) -> &mut Resource {
         _ => None,
     });
     let socket = probed.unwrap_or_else(|| containerd::SOCKET.into());
-    let runtime = known.unwrap_or(ContainerRuntime { ctr: "ctr".into(), socket, namespace: "k8s.io".into() });
+    let runtime =
+        known.unwrap_or(ContainerRuntime { ctr: "ctr".into(), socket, namespace: containerd::NAMESPACE.into() });
     let unit = Some(Id::new(Kind::Unit, CONTAINERD)).filter(|id| plan.contains(id));
     let image = plan.replace(Image { source, runtime });
     image.needs.extend(unit);

@@ -7,6 +7,7 @@ mod entry;
 pub mod kops;
 pub mod kubelet_rules;
 pub mod native;
+pub mod supplies;
 
 use std::sync::Arc;
 

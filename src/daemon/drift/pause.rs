@@ -89,14 +89,7 @@ fn named_in(config: &toml::Table) -> Option<String> {
     let keys: [&[&str]; 2] = [&[containerd::IMAGES, "pinned_images", "sandbox"], &[containerd::CRI, "sandbox_image"]];
     let value = |path: &[&str]| path.iter().try_fold(config.get("plugins")?, |table, key| table.get(key))?.as_str();
     let is_name = |name: &&str| name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    keys.into_iter().find_map(value).filter(is_name).map(stored_name)
-}
-
-/// The name that containerd stores a reference under: with a registry, and with either a digest or a tag.
-fn stored_name(reference: &str) -> String {
-    let Some((named, digest)) = reference.split_once('@') else { return containerd::full_reference(reference) };
-    let repository = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name);
-    containerd::full_reference(&format!("{repository}@{digest}"))
+    keys.into_iter().find_map(value).filter(is_name).map(containerd::stored_name)
 }
 
 #[cfg(test)]

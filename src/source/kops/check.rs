@@ -41,12 +41,7 @@ fn components(config: &NodeupConfig, release: Release, machine: Machine, warning
     kubelet.as_flags().into_iter().for_each(|(place, name, value)| given.flag(place, name, &value));
     warnings.extend(given.problems(machine));
 
-    let proxy = config.kube_proxy.iter().map(|given| (Component::KubeProxy, given));
-    let api_server = config.api_server_config.iter().map(|given| (Component::ApiServer, &given.kube_api_server));
-    let others = config.control_plane_config.iter().flat_map(|given| {
-        [(Component::ControllerManager, &given.kube_controller_manager), (Component::Scheduler, &given.kube_scheduler)]
-    });
-    for (component, given) in proxy.chain(api_server).chain(others) {
+    for (component, given) in config.components() {
         warnings.extend_from_slice(Settings::read(component, given, release)?.warnings());
     }
     Ok(())

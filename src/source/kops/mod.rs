@@ -11,6 +11,7 @@ pub mod release_choice;
 pub mod schema;
 pub mod settings;
 pub mod snapshot;
+pub mod supplies;
 pub mod user_data;
 
 /// The lifecycle hook that kops gives an Auto Scaling group.

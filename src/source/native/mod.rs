@@ -3,10 +3,12 @@
 mod downloads;
 mod facts;
 mod overlay;
+mod supplies;
 mod whole;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::supplies::add_supplies;
 use super::Clients;
 use crate::cloud::Provider;
 use crate::digest::Digest;

@@ -30,6 +30,10 @@ impl Assets {
         })
     }
 
+    pub fn all(&self) -> &[Asset] {
+        &self.list
+    }
+
     /// The asset with this file name.
     pub fn named(&self, name: &str) -> Result<&Asset> {
         let mut matches = self.list.iter().filter(|asset| asset.name == name);
@@ -101,6 +105,20 @@ pub fn program(plan: &mut Builder, asset: &Asset, member: Option<&str>, path: &s
     let member = member.filter(|_| asset.packing == Packing::Tar).map(Into::into);
     let asset = plan.add(asset.clone()).id();
     File::new(path, Format::Exact, Content::Asset { asset, member }).mode(0o755)
+}
+
+pub fn image_archives(config: &NodeupConfig, arch: Arch) -> Result<Vec<Asset>> {
+    let archives = config.images.get(&arch.to_string()).into_iter().flatten().enumerate();
+    let assets = archives.map(|(index, archive)| {
+        download(&archive.hash, archive.sources.iter().map(String::as_str), Packing::MaybeGzip)
+            .map_err(|problem| problem.at(format_args!("images.{arch}[{index}]")))
+    });
+    assets.collect()
+}
+
+/// kops names the images that it side-loads for amd64.
+pub fn image_for(arch: Arch, name: &str) -> String {
+    name.replacen("-amd64", &format!("-{arch}"), 1)
 }
 
 /// Reads `hash@url,url`.

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::Inputs;
-use super::assets::Assets;
+use super::assets::{self, Assets};
 use super::control_plane::keyset;
 use crate::cloud::{Instance, Provider};
 use crate::node::distribution::{Distribution, Project};
@@ -87,9 +87,8 @@ impl<'a> Context<'a> {
         format!("api.internal.{}", self.config.cluster_name)
     }
 
-    /// kops names the images that it side-loads for amd64.
     pub fn image(&self, name: &str) -> String {
-        name.replacen("-amd64", &format!("-{}", self.facts.arch), 1)
+        assets::image_for(self.facts.arch, name)
     }
 
     /// A fact from the cloud's metadata that planning cannot do without.

@@ -12,6 +12,7 @@ use super::{
 use crate::input::typed::{Parsed, parse};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
+use crate::source::kops::settings::Component;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -84,6 +85,19 @@ pub struct NodeupConfig {
 }
 
 impl NodeupConfig {
+    /// The settings of those that run as static pods.
+    pub fn components(&self) -> impl Iterator<Item = (Component, &Map<String, Value>)> {
+        let proxy = self.kube_proxy.iter().map(|given| (Component::KubeProxy, given));
+        let api_server = self.api_server_config.iter().map(|given| (Component::ApiServer, &given.kube_api_server));
+        let others = self.control_plane_config.iter().flat_map(|given| {
+            [
+                (Component::ControllerManager, &given.kube_controller_manager),
+                (Component::Scheduler, &given.kube_scheduler),
+            ]
+        });
+        proxy.chain(api_server).chain(others)
+    }
+
     /// Keys within a component's settings depend on the release, so it is planning that reports unknown ones there.
     pub fn parse(document: &[u8]) -> Result<Parsed<Self>> {
         let mut parsed = parse::<Self>(document)?;
