@@ -21,7 +21,7 @@ from standins import Cluster, Worker
 
 TARGET_MS = 20
 TARGET_GROWTH_MIB = 1
-IDLE_SECONDS = 20
+IDLE_SECONDS = 30
 POLLS = 15
 APPLIES = 100
 NOTE = "/etc/note"
@@ -96,6 +96,7 @@ def join(worker: Worker) -> None:
 
 def idle(worker: Worker) -> tuple[float, float]:
     """The share of a core, and the RSS in MiB."""
+    time.sleep(2)  # a pass is followed by a look for drift
     began = cpu_ms(worker)
     time.sleep(IDLE_SECONDS)
     return (cpu_ms(worker) - began) / (IDLE_SECONDS * 1000), rss_mib(worker)

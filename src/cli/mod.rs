@@ -105,6 +105,7 @@ enum Output {
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     process::use_built_in_name_services();
+    process::share_heaps();
     let program = arguments.first().and_then(|path| Path::new(path).file_name());
     let result = match program.and_then(|name| name.to_str()) {
         Some("nodeup") => nodeup::main(arguments.into_iter().skip(1)),

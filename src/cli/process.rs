@@ -33,6 +33,16 @@ fn run<T>(builder: &mut Builder, work: impl Future<Output = Result<T>>) -> Resul
     result
 }
 
+/// glibc would give each thread a heap of its own, and keep them all long after the threads have ended.
+#[allow(unsafe_code)]
+pub fn share_heaps() {
+    // SAFETY: it only sets a number in the allocator, and no other thread exists yet. Rust has no call for it.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 2)
+    };
+}
+
 /// Gives a command the proxies, endpoints and credentials that the daemon has. Variables that are set already stay.
 #[allow(unsafe_code)]
 pub fn adopt_unit_environment() {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,11 @@ pub struct Hardware {
 impl Hardware {
     /// Read once in a process, since a large machine has a file for each of thousands of blocks of memory.
     pub fn of_this_machine() -> Result<Self> {
-        static KNOWN: OnceLock<Hardware> = OnceLock::new();
-        match KNOWN.get() {
+        static KNOWN: Mutex<Option<Hardware>> = Mutex::new(None);
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*known {
             Some(known) => Ok(known.clone()),
-            None => Self::read("/".as_ref()).map(|found| KNOWN.get_or_init(|| found).clone()),
+            None => Ok(known.insert(Self::read("/".as_ref())?).clone()),
         }
     }
 

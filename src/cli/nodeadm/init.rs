@@ -8,7 +8,7 @@ use super::cache::Cache;
 use super::{Sources, configure, run};
 use crate::cli::{logging, process};
 use crate::daemon::schedule::{self, Urgency};
-use crate::facts::Facts;
+use crate::facts::{Facts, Hardware};
 use crate::node::{CONTAINERD, KUBELET};
 use crate::plan::{Builder, Id, Kind, Plan, Resource, UnitName};
 use crate::problem::{Code, Problem, Result};
@@ -56,6 +56,8 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 
 async fn init(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments { sources, cache, skip, daemon } = arguments;
+    // Read while the user data is on its way. Planning will need it, and reports a failure.
+    tokio::task::spawn_blocking(Hardware::of_this_machine);
     let is_named = |unit: &UnitName| daemon.is_empty() || daemon.iter().any(|name| *unit == name.as_str().into());
     let left_out = LeftOut(DAEMONS.into_iter().map(UnitName::from).filter(|unit| !is_named(unit)).collect());
     let (clients, settings, cached) = (Clients::default(), Settings::load()?, cache.read());

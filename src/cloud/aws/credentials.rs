@@ -81,10 +81,15 @@ impl Aws {
             .with_behavior_version(Some(BehaviorVersion::latest()))
             .with_retry_config(RetryConfig::disabled())
             .with_http_client(sdk::client(&self.http, retry::Service::new(FAILED, judge)));
-        CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
-            .or_else("profile", ProfileFileCredentialsProvider::builder().configure(&config).build())
-            .or_else("web identity", WebIdentityTokenCredentialsProvider::builder().configure(&config).build())
-            .or_else("container", EcsCredentialsProvider::builder().configure(&config).build())
+        let mut chain =
+            CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
+                .or_else("profile", ProfileFileCredentialsProvider::builder().configure(&config).build());
+        // Its client for STS takes longer to build than all the rest of the chain takes to run.
+        if std::env::var_os("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() {
+            chain = chain
+                .or_else("web identity", WebIdentityTokenCredentialsProvider::builder().configure(&config).build());
+        }
+        chain.or_else("container", EcsCredentialsProvider::builder().configure(&config).build())
     }
 
     /// A role's credentials may appear some seconds after the instance has started.

@@ -22,7 +22,7 @@ use crate::plan::UnitName;
 
 /// Lets an editor or a script finish, and bounds the cost of a program that writes without end.
 const SETTLE: Duration = Duration::from_millis(500);
-const READINGS: Duration = Duration::from_secs(3);
+const READINGS: Duration = Duration::from_secs(6);
 
 pub struct Sentry {
     files: Option<Watcher>,

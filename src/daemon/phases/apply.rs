@@ -25,10 +25,12 @@ pub async fn run(pass: &mut Pass<'_>, fetched: Config) -> Result<Planned, Halt> 
     }
     let key = pass.key(&(target.config.hash(), target.facts, &pass.node.phases.lifecycle));
     let stays = matches!(target.step, Step::Stay);
-    if stays && pass.resume(Phase::Apply, key) {
+    let is_ordered = pass.cause.request().is_some_and(|request| request.order == Order::Apply);
+    let is_done = stays && pass.node.phases.result(Phase::Apply, key).is_some();
+    if is_done && (is_ordered || pass.resume(Phase::Apply, key)) {
         // Even before an apply, which would restart more for the same drift than a repair does.
         upkeep::watch_over(pass, &target.planned).await;
-        if pass.cause.request().is_none_or(|request| request.order != Order::Apply) {
+        if !is_ordered {
             upkeep::renew_certificates(pass, &target.planned).await;
             return Ok(target.planned);
         }
