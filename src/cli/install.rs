@@ -68,7 +68,7 @@ impl Installation<'_> {
         let systemd = Systemd::connect().await?;
 
         let definitions = own::UNITS.map(|(name, _)| Path::new(unit::UNITS).join(name));
-        let is_first = !definitions.iter().any(|path| path.exists());
+        let is_first = !join_all(definitions.iter().map(|path| systemd.lacks_unit_of(path))).await.contains(&false);
         let mut written = Vec::new();
         if let Some(program) = &program {
             written.extend(install_program(program)?.then(|| program.clone()));

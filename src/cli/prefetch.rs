@@ -38,11 +38,13 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let outcome = process::block_on(async {
         let listen = |kind| signal(kind).or_problem(Code::CommandFailed, "signals");
         let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let mut hangup = listen(SignalKind::hangup())?;
         // Dropping the work ends the containerd that it may have started.
         tokio::select! {
             outcome = prefetch::run(source.as_ref(), !arguments.no_images, &progress) => outcome,
             _ = interrupt.recv() => Err(stopped()),
             _ = terminate.recv() => Err(stopped()),
+            _ = hangup.recv() => Err(stopped()),
         }
     })?;
     super::print(|out, _| {

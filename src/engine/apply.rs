@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::finding::Weight;
-use super::head_start::HeadStart;
+use super::head_start::{self, HeadStart};
 use super::pass::{Guarded, Pass};
 use super::removal::{self, Leftovers};
 use super::resources::{assets, certificates};
@@ -19,6 +19,7 @@ pub async fn apply(pass: &Arc<Pass>, remote: &dyn Remote) -> Outcome {
         Some(work) => carry_out(pass, work, remote).await,
         None => pass.outcome.held().untouched = true,
     }
+    pass.check(None, head_start::review(pass).await);
     pass.progress.timeline.stage(if pass.has_failed() { "clean up" } else { "commit" });
     if let Some(work) = work.filter(|_| !pass.has_failed())
         && pass.check(None, pass.blocking(commit).await)
@@ -75,6 +76,7 @@ async fn prepared(pass: &Arc<Pass>, remote: &dyn Remote) -> Option<Work> {
         return None;
     }
     pass.progress.timeline.stage("record");
+    pass.ledger.held().went_ahead |= head_start.is_some();
     let work = record(pass, survey, differs).await.map(|work| Work { head_start, ..work });
     work.inspect_err(|problem| _ = pass.check(None, Err(problem.clone()))).ok()
 }

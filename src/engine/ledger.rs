@@ -33,6 +33,9 @@ pub struct Ledger {
     pub owes_relabel: bool,
     /// Files may hold another instance's keys, so none is taken over.
     pub has_foreign_keys: bool,
+    /// A first boot has started its units, or is about to, and its late programs have not been seen in place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub went_ahead: bool,
     pub boot: Boot,
 }
 

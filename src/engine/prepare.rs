@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{OptionFuture, join_all, join3};
 
 use super::Remote;
 use super::head_start::HeadStart;
@@ -19,7 +19,7 @@ pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, head_start: Option<&Head
         let is_ready = move |id: &Id| id.kind == kind && survey.findings.contains_key(id) && !waiting.contains(id);
         pass.resources.iter().filter(move |resource| is_ready(&resource.id))
     };
-    let urgent = survey.findings.iter().filter(|(id, _)| head_start.is_none_or(|it| !it.late.contains(id)));
+    let urgent = survey.findings.iter().filter(|(id, _)| head_start.is_none_or(|it| !it.leaves_out(id)));
     let wanted: BTreeSet<_> = urgent.filter_map(|(_, finding)| finding.asset.as_ref()).collect();
     let downloads = wanted.into_iter().filter(|id| !waiting.contains(id));
     let downloads = downloads.map(|id| async move { pass.check(Some(id), assets::obtain(pass, id).await.map(drop)) });
@@ -30,7 +30,8 @@ pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, head_start: Option<&Head
             pass.check(Some(&id), result);
         }
     };
-    let downloads = join(join_all(downloads), join_all(apt_keys));
+    let systemd = OptionFuture::from(head_start.map(|head_start| head_start.ask_systemd(pass)));
+    let downloads = join3(join_all(downloads), join_all(apt_keys), systemd);
     if ready(Kind::Certificate).any(|certificate| certificates::is_stored(pass, &certificate.id)) {
         // The node runs on the old one, which must stay unless the change can go ahead.
         downloads.await;

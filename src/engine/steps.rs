@@ -28,12 +28,9 @@ pub async fn change_with(head_start: &HeadStart, pass: &Arc<Pass>, remote: &dyn 
     let rounds = async {
         let failed = Run::new(pass, remote, Some(head_start)).all_but(&BTreeSet::new()).await;
         pass.progress.timeline.stage("change the rest");
-        Run::new(pass, remote, None).all_but(&failed).await
+        Run::new(pass, remote, None).all_but(&failed).await;
     };
-    let (unmet, ()) = tokio::join!(rounds, head_start.download(pass));
-    if head_start.lacks_a_program(pass, &unmet) {
-        pass.check(None, head_start.call_back(pass).await);
-    }
+    tokio::join!(rounds, head_start.download(pass));
     pass.check(None, units::finish(pass).await);
 }
 
@@ -70,7 +67,7 @@ impl<'a> Run<'a> {
                 return false;
             }
             match self.head_start {
-                Some(head_start) if head_start.late.contains(&resource.id) => {
+                Some(head_start) if head_start.leaves_out(&resource.id) => {
                     return self.met.held().insert(resource.id());
                 }
                 Some(head_start) if resource.id.kind == Kind::Unit && head_start.is_in_vain(pass) => return false,

@@ -32,15 +32,29 @@ impl TemporaryContainerd {
         let daemon = daemon.arg("--config").arg(config).arg("--root").arg(&self.root).arg("--address").arg(&socket);
         let daemon = daemon.arg("--state").arg(folder.path().join("state")).args(["--log-level", "error"]);
         let runtime = ContainerRuntime { ctr: self.ctr, socket, namespace: self.namespace };
-        let identity = Some(self.root.join(IDENTITY)).filter(|path| !path.exists());
+        let identity = NewIdentity(Some(self.root.join(IDENTITY)).filter(|path| !path.exists()));
         // Dropping the daemon kills it, which loses nothing: it answers a call only once its database is on disk.
         let result = tokio::select! {
             ended = daemon.run() => Err(ended.err().unwrap_or(Problem::new(Code::ImageFailed, "ended")).at("containerd")),
             done = async { images::wait_for(&runtime).await?; Ok(work(&runtime).await) } => done,
         };
-        if let Some(path) = identity.filter(|path| path.exists()) {
-            fs::remove_file(&path).or_problem(Code::ImageFailed, path.display())?;
-        }
-        result
+        identity.remove().and(result)
+    }
+}
+
+/// Where containerd may leave a name that every machine from this image would then share.
+struct NewIdentity(Option<PathBuf>);
+
+impl NewIdentity {
+    fn remove(&self) -> Result<()> {
+        let made = self.0.as_ref().filter(|path| path.exists());
+        made.map_or(Ok(()), |path| fs::remove_file(path).or_problem(Code::ImageFailed, path.display()))
+    }
+}
+
+/// For a run that a signal cuts short.
+impl Drop for NewIdentity {
+    fn drop(&mut self) {
+        self.remove().ok();
     }
 }

@@ -1,6 +1,8 @@
 """What a first boot may do side by side, and what it must still wait for."""
 
-from observe import launch, problems, wait_until_joined
+import pytest
+
+from observe import kill_daemon, launch, problems, wait_until_joined
 from standins import Fault, wait_for
 
 PLUGIN = "/opt/cni/bin/bridge"
@@ -10,15 +12,19 @@ def is_active(worker, unit):
     return worker.node.unit(unit, "ActiveState") == "active"
 
 
-def test_kubelet_goes_ahead_of_the_plugins_and_is_called_back_if_they_fail(worker):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_kubelet_goes_ahead_of_the_plugins_and_is_called_back_if_they_fail(worker, is_killed):
     worker.assets.spoil(Fault.THROTTLE, "/kubelet")
     worker.assets.spoil(Fault.WRONG_BYTES, "/cni")
     with worker.assets.hold("/cni"):
         launch(worker)
         wait_for("kubelet", lambda: is_active(worker, "kubelet"))
         assert worker.status()["state"] == "working"
+        if is_killed:
+            kill_daemon(worker)
     worker.wait_for_problem("asset-hash-mismatch")
     assert not is_active(worker, "kubelet")
+    assert not worker.node.succeeds("systemctl is-enabled kubelet")
     assert not worker.node.exists(PLUGIN)
     # It was slow, and so came in parts.
     assert 206 in [request.status for request in worker.assets.seen("/kubelet")]
@@ -26,6 +32,7 @@ def test_kubelet_goes_ahead_of_the_plugins_and_is_called_back_if_they_fail(worke
 
     worker.assets.recover()
     assert problems(wait_until_joined(worker)) == []
+    worker.node.run("systemctl is-enabled containerd; systemctl is-enabled kubelet")
     worker.node.run(f"cmp {PLUGIN} /opt/testbed/cni/bridge")
 
 

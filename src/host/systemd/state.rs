@@ -107,14 +107,23 @@ impl Systemd {
         Ok(state.map_err(|error| problem(&error, &unit.name))?.as_str().into())
     }
 
-    /// Whether this definition or drop-in is among the files that systemd has for its unit.
-    pub async fn has_read(&self, file: &Path) -> bool {
+    /// The unit that a definition or a drop-in is for.
+    async fn unit_of(&self, file: &Path) -> Option<UnitState> {
         fn name(path: &Path) -> Option<&str> {
             path.file_name()?.to_str()
         }
+        let unit = file.parent().and_then(name).and_then(|folder| folder.strip_suffix(".d")).or(name(file))?;
+        self.state(&unit.into()).await.ok()
+    }
+
+    pub async fn lacks_unit_of(&self, file: &Path) -> bool {
+        self.unit_of(file).await.is_some_and(|state| !state.exists)
+    }
+
+    /// Whether this is among the files that systemd has for its unit. It may have read an earlier text.
+    pub async fn has_read(&self, file: &Path) -> bool {
         let look = async {
-            let unit = file.parent().and_then(name).and_then(|folder| folder.strip_suffix(".d")).or(name(file))?;
-            let state = self.state(&unit.into()).await.ok().filter(|state| state.is_loaded)?;
+            let state = self.unit_of(file).await.filter(|state| state.is_loaded)?;
             let definition = self.bus.property::<String>(&state.path, "Unit", "FragmentPath");
             let drop_ins = self.bus.property::<Vec<String>>(&state.path, "Unit", "DropInPaths");
             let (definition, drop_ins) = tokio::try_join!(definition, drop_ins).ok()?;
