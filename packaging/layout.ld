@@ -4,6 +4,11 @@
  * The first pattern that matches a function's name takes it. A generic function's name ends with the crate that it was
  * made for, though others share it, so a crate counts only if more of the name follows. */
 SECTIONS {
+  /* Equal functions are merged under one of their names, so the name of such a small one says nothing. */
+  .text.shared : {
+    *(.text.*7raw_vec* .text.*5btree* .text.*_9hashbrown* .text.*13drop_in_place* .text.*_10hyper_util* .text.*10maybe_done*)
+    *(.text.*3Vec*4push* .text.*3Vec*7reserve* .text.*5mutex* .text.*_15futures_channel* .text.*_5hyper6client*)
+  }
   .text.fleet : {
     *(.text.*7nodeupd5fleet* .text.*3cli5fleet* .text.*3cli10controller* .text.*3cli8identify*)
     *(.text.*_4kube[0-9]* .text.*_11kube_client[0-9]* .text.*_9kube_core[0-9]* .text.*_12kube_runtime[0-9]*)
