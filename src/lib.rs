@@ -16,6 +16,7 @@ pub mod engine;
 pub mod facts;
 pub mod fetch;
 pub mod fleet;
+mod guarded;
 pub mod host;
 pub mod input;
 pub mod node;

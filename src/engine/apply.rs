@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::finding::Weight;
 use super::head_start::{self, HeadStart};
-use super::pass::{Guarded, Pass};
+use super::pass::Pass;
 use super::removal::{self, Leftovers};
 use super::resources::{assets, certificates};
 use super::survey::{Survey, survey};
 use super::undo::{self, LastGood, Record};
 use super::{Outcome, Remote, health, owned, pods, prepare, steps};
+use crate::guarded::Guarded;
 use crate::host;
 use crate::problem::Result;
 

@@ -4,8 +4,9 @@ use std::fs::Metadata;
 use std::path::PathBuf;
 
 use super::ledger::{Origin, Tracked};
-use super::pass::{Guarded, Pass};
+use super::pass::Pass;
 use crate::digest::Digest;
+use crate::guarded::Guarded;
 use crate::host::accounts;
 use crate::host::files::{self, Attributes, Stamp};
 use crate::plan::Owner;

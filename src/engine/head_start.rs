@@ -9,10 +9,11 @@ use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 
 use super::Action;
-use super::pass::{Guarded, Pass};
+use super::pass::Pass;
 use super::resources::assets;
 use super::resources::unit_states::{self, Was};
 use super::survey::{self, Survey};
+use crate::guarded::Guarded;
 use crate::plan::{Enablement, Id, Image, ImageSource, Kind, Resource, Spec};
 use crate::problem::Result;
 

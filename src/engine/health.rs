@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::{Instant, sleep};
 
-use super::pass::{Guarded, Pass};
+use super::pass::Pass;
 use super::pods;
+use crate::guarded::Guarded;
 use crate::host::probe;
 use crate::host::program::{Program, with_tail};
 use crate::host::systemd::{Process, UnitState, monotonic_now};

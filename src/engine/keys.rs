@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
-use super::pass::Guarded;
+use crate::guarded::Guarded;
 use crate::pki::Key;
 use crate::problem::{Code, OrProblem, Result};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use super::pass::Guarded;
+use crate::guarded::Guarded;
 use crate::host::files::Stamp;
 use crate::host::systemd::Systemd;
 use crate::pki::{self, Credential, Fitness};

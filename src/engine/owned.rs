@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::edit::{Edit, What};
-use super::pass::{Guarded, Pass};
+use super::pass::Pass;
 use super::resources::unit_states::{Was, defines};
 use super::survey::Survey;
 use crate::digest::Digest;
+use crate::guarded::Guarded;
 use crate::host::files::{self, Attributes, aside};
 use crate::host::sysctl;
 use crate::plan::{Content, Hosts, Id, Kind, Resource, Spec, UnitName};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 
@@ -13,6 +13,7 @@ use super::resources::unit_states::Was;
 use super::resources::units::Due;
 use super::undo::Transaction;
 use super::{Engine, OnFailure, Outcome, Policy, order};
+use crate::guarded::Guarded;
 use crate::host::selinux;
 use crate::host::systemd::Systemd;
 use crate::pki::Credential;
@@ -22,16 +23,6 @@ use crate::progress::{Event, Progress};
 
 /// Hundreds of files become ready at once, and a thread for each would only cost memory.
 const THREADS: usize = 8;
-
-pub trait Guarded<T> {
-    fn held(&self) -> MutexGuard<'_, T>;
-}
-
-impl<T> Guarded<T> for Mutex<T> {
-    fn held(&self) -> MutexGuard<'_, T> {
-        self.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct Pass {
     pub engine: Engine,

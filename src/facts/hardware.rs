@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
+use crate::guarded::Guarded;
 use crate::problem::{Code, Problem, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ impl Hardware {
     /// Read once in a process, since a large machine has a file for each of thousands of blocks of memory.
     pub fn of_this_machine() -> Result<Self> {
         static KNOWN: Mutex<Option<Hardware>> = Mutex::new(None);
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = KNOWN.held();
         match &*known {
             Some(known) => Ok(known.clone()),
             None => Ok(known.insert(Self::read("/".as_ref())?).clone()),

@@ -8,22 +8,19 @@ pub mod store;
 mod testing;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-/// No update under these locks can be left half done, so a poisoned one is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::guarded::Guarded;
 
 static CONFIGURED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 /// Lays a config's variables over the process's own, in place of any that were given before.
 pub fn set_variables(variables: BTreeMap<String, String>) {
-    *lock(&CONFIGURED) = variables;
+    *CONFIGURED.held() = variables;
 }
 
 /// An environment variable, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
-    let configured = lock(&CONFIGURED).get(name).cloned();
+    let configured = CONFIGURED.held().get(name).cloned();
     configured.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
 }

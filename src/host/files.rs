@@ -18,7 +18,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::unistd;
@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::Folder;
 use super::selinux;
 use crate::digest::{Digest, Hasher};
+use crate::guarded::Guarded;
 use crate::problem::{Code, OrProblem, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,7 +148,7 @@ pub fn copy(source: &Path, path: &Path, attributes: Attributes) -> Result<()> {
 pub fn install(source: &Path, path: &Path, attributes: Attributes) -> Result<()> {
     // Whether an inode may be shared depends on the links that it has so far.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = ONE_AT_A_TIME.held();
     let mut original = at(source, || File::open(source))?;
     at(path, || {
         if may_share(&original.metadata()?, attributes) && hard_link(source, &original, path, attributes).is_ok() {

@@ -7,8 +7,9 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use crate::guarded::Guarded;
 use crate::plan::Hosts;
 use crate::problem::{Code, OrProblem, Problem, Result};
 
@@ -25,7 +26,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 pub fn update(path: &Path, hosts: &Hosts) -> Result<()> {
     const ATTEMPTS: usize = 5;
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = ONE_AT_A_TIME.held();
     for _ in 0..ATTEMPTS {
         let Some(text) = merge(&read(path)?, hosts) else { return Ok(()) };
         overwrite(path, &text).or_problem(Code::FileFailed, path.display())?;

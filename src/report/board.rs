@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -13,6 +13,7 @@ use super::joining::Joining;
 use super::journal::News;
 use super::public;
 use super::status::{Finding, PhaseStatus, State, Status};
+use crate::guarded::Guarded;
 use crate::problem::{Code, OrProblem, Result};
 use crate::progress::{Event, Progress};
 use crate::state::phases::{Phase, Phases};
@@ -88,7 +89,7 @@ impl Board {
     }
 
     fn live(&self) -> MutexGuard<'_, Live> {
-        self.0.live.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.live.held()
     }
 
     pub fn status(&self) -> Status {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::configure::literal_file;
@@ -13,6 +13,7 @@ use super::{cache, say};
 use crate::cli::{absolute_source, apply, exit_code, print_findings};
 use crate::daemon::control::{Connection, Request};
 use crate::daemon::node::Adjust;
+use crate::guarded::Guarded;
 use crate::host::files;
 use crate::host::systemd::{Job, Systemd, monotonic_now};
 use crate::plan::{Plan, UnitName};
@@ -87,7 +88,7 @@ impl Order {
                 continue;
             }
             if status.state == State::Ready {
-                let readers = readers.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                let readers = readers.held().clone();
                 restart_stale(&readers).await?;
             }
             return Ok(exit_code(status.state.is_good()));
@@ -114,7 +115,7 @@ impl Order {
             for resource in plan.iter().filter(|resource| !resource.extra) {
                 let Some((file, _)) = literal_file(resource) else { continue };
                 let units = resource.restarts.iter().map(|unit| (unit.clone(), file.path.clone()));
-                readers.lock().unwrap_or_else(PoisonError::into_inner).extend(units);
+                readers.held().extend(units);
                 if since.is_some_and(|since| is_newer(&file.path, since)) {
                     edited.push(file.clone().only_if_absent());
                 }

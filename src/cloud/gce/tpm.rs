@@ -9,13 +9,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::{Buf, Bytes};
 
 use crate::fetch::retry;
+use crate::guarded::Guarded;
 use crate::problem::{Code, OrProblem, Result};
 
 /// The first goes through the kernel's resource manager, which lets programs share the TPM.
@@ -56,7 +57,7 @@ struct Refusal(Command, u32);
 /// RSA PKCS#1 v1.5 over SHA-256. Blocks.
 pub fn sign(configured: Option<&Path>, data: &[u8]) -> Result<Vec<u8>> {
     static IN_USE: Mutex<()> = Mutex::new(());
-    let _turn = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = IN_USE.held();
     let [shared, raw] = DEVICES.map(Path::new);
     let path = configured.unwrap_or(if shared.exists() { shared } else { raw });
     let signed = Tpm::open(path).and_then(|mut tpm| tpm.sign(data));

@@ -11,9 +11,10 @@ pub use repair::Repair;
 use repair::is_guarded;
 
 use super::finding::{Finding, Weight};
-use super::pass::{Guarded, Pass};
+use super::pass::Pass;
 use super::resources::units;
 use super::{Action, Engine, survey};
+use crate::guarded::Guarded;
 use crate::host::sysctl;
 use crate::host::volumes::{self, Contents};
 use crate::plan::{Activity, Content, Enablement, Id, Kind, Plan, Spec, Unit, UnitName};

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::engine::pass::{Guarded, Pass};
+use crate::engine::pass::Pass;
+use crate::guarded::Guarded;
 use crate::host::sysctl;
 use crate::plan::{Activity, Enablement, Id, Kind, Resource, Spec, UnitName};
 

@@ -5,9 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::engine::owned::{self, Before, Claim, Effects, Names, Owned};
-use crate::engine::pass::{Guarded, Pass};
+use crate::engine::pass::Pass;
 use crate::engine::resources::unit_states::{self, Was, defines};
 use crate::engine::survey::Survey;
+use crate::guarded::Guarded;
 use crate::host::files::{self, Attributes};
 use crate::host::sysctl;
 use crate::plan::{Activity, Id, Kind, Link, Spec, UnitName};

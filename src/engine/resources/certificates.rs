@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::files::LARGEST_TEXT;
 use crate::engine::finding::{Finding, Weight};
-use crate::engine::pass::{Guarded, Pass};
+use crate::engine::pass::Pass;
 use crate::engine::{Action, Remote};
 use crate::engine::{survey, undo};
+use crate::guarded::Guarded;
 use crate::host::files;
 use crate::pki::{self, Credential, Fitness, Key, SigningRequest};
 use crate::plan::{Certificate, Id, Issuer, LocalIssuer, RemoteIssuer, Resource, Spec};

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::assets;
 use crate::engine::finding::Finding;
-use crate::engine::pass::{Guarded, Pass};
+use crate::engine::pass::Pass;
 use crate::engine::{Action, Remote, health};
+use crate::guarded::Guarded;
 use crate::host::program::Program;
 use crate::host::volumes::Contents;
 use crate::host::{accounts, hosts, images, modules, mounts, sysctl, volumes};

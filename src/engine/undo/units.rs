@@ -7,8 +7,9 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::journal::{LastGood, Undo};
 use super::rollback::report;
-use crate::engine::pass::{Guarded, Pass};
+use crate::engine::pass::Pass;
 use crate::engine::resources::unit_states::{self, Was};
+use crate::guarded::Guarded;
 use crate::host::systemd::Job;
 use crate::plan::{Activity, Enablement, Spec, UnitName};
 use crate::problem::{Code, Result};

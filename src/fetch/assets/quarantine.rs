@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use url::Url;
 
 use super::entry;
-use crate::fetch::lock;
+use crate::guarded::Guarded;
 use crate::plan::Asset;
 use crate::problem::Problem;
 
@@ -28,7 +28,7 @@ pub struct Quarantine(Arc<Mutex<BTreeMap<(String, Url), Case>>>);
 impl Quarantine {
     /// Holds the URL for a quarter of the time that it has been wrong, so a fault that is soon mended costs little.
     pub fn note(&self, asset: &Asset, url: &Url, problem: &Problem, now: Instant) {
-        let mut cases = lock(&self.0);
+        let mut cases = self.0.held();
         cases.retain(|_, case| now < case.until + FORGET_AFTER);
         let new = || Case { since: now, until: now, problem: problem.clone() };
         let case = cases.entry((entry::name(asset), url.clone())).or_insert_with(new);
@@ -38,7 +38,7 @@ impl Quarantine {
 
     /// What was wrong with the URL, for as long as it is held.
     pub fn problem(&self, asset: &Asset, url: &Url) -> Option<Problem> {
-        let cases = lock(&self.0);
+        let cases = self.0.held();
         let case = cases.get(&(entry::name(asset), url.clone()))?;
         (Instant::now() < case.until).then(|| case.problem.clone())
     }

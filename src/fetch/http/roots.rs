@@ -9,7 +9,7 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use crate::fetch::lock;
+use crate::guarded::Guarded;
 
 /// A CA may be installed or withdrawn while the daemon runs, so the roots are read again now and then.
 const FRESH_FOR: Duration = Duration::from_secs(3600);
@@ -30,7 +30,7 @@ struct SystemRoots {
 
 impl SystemRoots {
     fn verifier(&self) -> Result<Arc<WebPkiServerVerifier>, Error> {
-        let mut loaded = lock(&self.loaded);
+        let mut loaded = self.loaded.held();
         if let Some((_, verifier)) = loaded.as_ref().filter(|(at, _)| at.elapsed() < FRESH_FOR) {
             return Ok(verifier.clone());
         }
@@ -56,7 +56,7 @@ impl ServerCertVerifier for SystemRoots {
         // After a refusal the next handshake reads the roots again, so installing the missing CA is enough.
         self.verifier()?
             .verify_server_cert(leaf, intermediates, name, ocsp, now)
-            .inspect_err(|_| *lock(&self.loaded) = None)
+            .inspect_err(|_| *self.loaded.held() = None)
     }
 
     fn verify_tls12_signature(

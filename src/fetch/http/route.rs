@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::Url;
 
-use crate::fetch::lock;
+use crate::guarded::Guarded;
 
 tokio::task_local! {
     static CURRENT: (Route, usize);
@@ -35,17 +35,17 @@ impl Route {
 
     /// How many addresses there are to try, as far as is known yet.
     pub fn addresses(&self) -> usize {
-        lock(&self.0).addresses.values().map(Vec::len).max().unwrap_or(1)
+        self.0.held().addresses.values().map(Vec::len).max().unwrap_or(1)
     }
 
     pub fn proxy(&self) -> Option<String> {
-        lock(&self.0).proxy.clone()
+        self.0.held().proxy.clone()
     }
 }
 
 pub fn note_proxy(proxy: Option<&Url>) {
     if let Ok((route, _)) = CURRENT.try_with(Clone::clone) {
-        lock(&route.0).proxy = proxy.map(|url| url.origin().ascii_serialization());
+        route.0.held().proxy = proxy.map(|url| url.origin().ascii_serialization());
     }
 }
 
@@ -71,12 +71,12 @@ impl Resolver {
 
     async fn choose(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         let Ok((route, number)) = CURRENT.try_with(Clone::clone) else { return self.all(name).await };
-        let known = lock(&route.0).addresses.get(name).cloned();
+        let known = route.0.held().addresses.get(name).cloned();
         let mut addresses = match known {
             Some(addresses) => addresses,
             None => self.all(name).await?,
         };
-        lock(&route.0).addresses.insert(name.to_owned(), addresses.clone());
+        route.0.held().addresses.insert(name.to_owned(), addresses.clone());
         let start = number.checked_rem(addresses.len()).unwrap_or(0);
         addresses.rotate_left(start);
         // With one of the other family beside it, a broken IPv6 route costs only the connector's 300 ms.

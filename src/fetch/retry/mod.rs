@@ -20,7 +20,7 @@ pub use reply::Reply;
 use reqwest::{Client, Request, RequestBuilder, StatusCode};
 
 use super::http::shown;
-use super::lock;
+use crate::guarded::Guarded;
 use crate::problem::{Code, Problem, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -194,12 +194,12 @@ pub(super) fn hold(place: String, asked: Duration, problem: &Problem) {
     let wait = asked.min(LONGEST_HOLD);
     if !wait.is_zero() {
         let problem = Problem::new(problem.code, format!("{problem} (Retry-After: {} s)", asked.as_secs()));
-        lock(&HELD).insert(place, (Instant::now() + wait, problem));
+        HELD.held().insert(place, (Instant::now() + wait, problem));
     }
 }
 
 pub(super) fn held(place: &str) -> Result<()> {
-    let mut held = lock(&HELD);
+    let mut held = HELD.held();
     held.retain(|_, (until, _)| *until > Instant::now());
     held.get(place).map_or(Ok(()), |(_, problem)| Err(problem.clone()))
 }

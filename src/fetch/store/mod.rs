@@ -22,10 +22,10 @@ use reqwest::{RequestBuilder, StatusCode};
 use url::Url;
 
 use super::http::Http;
-use super::lock;
 use super::retry::{self, Reply, Service, Verdict};
 use crate::cloud::aws::Aws;
 use crate::cloud::{Provider, metadata};
+use crate::guarded::Guarded;
 use crate::problem::{Code, OrProblem, Problem, Result};
 
 /// Configs, keysets and manifests are tens of KiB.
@@ -155,7 +155,7 @@ impl Stores {
         location: &Location,
         get: impl FnOnce(Option<HeaderValue>) -> F,
     ) -> Result<Option<Vec<u8>>> {
-        let known = lock(&self.remembered).get(location);
+        let known = self.remembered.held().get(location);
         let reply = get(known.as_ref().map(|known| known.tag.clone())).await?;
         match (reply, known) {
             (Some(reply), Some(known)) if reply.status == StatusCode::NOT_MODIFIED => Ok(Some(known.body.clone())),
@@ -166,7 +166,7 @@ impl Stores {
             }
             (reply, _) => {
                 let reply = reply.map(decoded).transpose()?;
-                lock(&self.remembered).set(location, reply.as_ref());
+                self.remembered.held().set(location, reply.as_ref());
                 Ok(reply.map(|reply| reply.body))
             }
         }

@@ -11,8 +11,8 @@ use url::Url;
 use super::location::{Object, Protocol, encode_path};
 use super::{Context, STALE_CREDENTIALS, beneath, by_status, service, token, unless};
 use crate::cloud::aws;
-use crate::fetch::lock;
 use crate::fetch::retry::{self, Reply, Service, Verdict};
+use crate::guarded::Guarded;
 use crate::problem::{Code, Problem, Result};
 
 const DEFAULT_REGION: &str = "us-east-1";
@@ -90,7 +90,7 @@ impl S3 {
         let redirect = match retry::send(&AMAZON, unless(request(Method::GET, &region, key)?, tag)).await? {
             Some(reply) if is_elsewhere(&reply) => reply,
             answer => {
-                lock(&self.regions).insert(bucket.clone(), region);
+                self.regions.held().insert(bucket.clone(), region);
                 return Ok(answer);
             }
         };
@@ -101,12 +101,12 @@ impl S3 {
         let region = named.ok_or_else(|| {
             Problem::new(Code::StoreUnreachable, format!("cannot find the bucket's region: {}", redirect.describe()))
         })?;
-        lock(&self.regions).insert(bucket.clone(), region.clone());
+        self.regions.held().insert(bucket.clone(), region.clone());
         retry::send(&LIKE_S3, unless(request(Method::GET, &region, key)?, tag)).await
     }
 
     async fn likely_region(&self, context: &Context, bucket: &str) -> String {
-        let known = lock(&self.regions).get(bucket).cloned();
+        let known = self.regions.held().get(bucket).cloned();
         match known {
             Some(region) => region,
             None => context.aws.region().await.unwrap_or_else(|_| DEFAULT_REGION.to_owned()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::StreamExt;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 pub use super::node::Node;
 use super::node::Object;
 use crate::fleet::client::{self, OrApiProblem};
+use crate::guarded::Guarded;
 use crate::problem::Result;
 
 /// A page is held as text, twice over, and a Node's text can be 30 KiB.
@@ -82,7 +83,7 @@ impl Nodes {
 
     /// Like `changed`, but does not wait.
     pub fn take_changed(&self) -> Changed {
-        std::mem::take(&mut self.unseen.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.unseen.held())
     }
 
     /// A merge patch that fails if another Node has taken the name. Its result shows in `all` at once.
@@ -143,7 +144,7 @@ impl Store {
 
     fn announce(&self, name: &str) {
         for reader in self.readers.iter().filter_map(Weak::upgrade) {
-            reader.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned());
+            reader.held().insert(name.to_owned());
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
 use super::{Boot, PATH, Span, Stage, monotonic};
+use crate::guarded::Guarded;
 use crate::progress::Event;
 use crate::report::public;
 use crate::report::status::{PhaseState, PhaseStatus, State, Status, unix_now};
@@ -40,7 +41,7 @@ impl Timeline {
     }
 
     fn with(&self, edit: impl FnOnce(&mut Option<Recorder>)) {
-        edit(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        edit(&mut self.0.held());
     }
 
     fn record(&self, edit: &mut dyn FnMut(&mut Recorder, f64)) {

@@ -1,7 +1,7 @@
 //! The merged NodeConfig, and the checks that need no machine.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use super::read::schema::{self, Layers};
 use super::read::{API_VERSION, Input, KIND};
 use super::spec::{Cluster, FAST_IMAGE_PULL, INSTANCE_ID_NODE_NAME, MOUNTS, Spec};
 use crate::digest::Digest;
+use crate::guarded::Guarded;
 use crate::input::limits;
 use crate::plan::UnitName;
 use crate::problem::{Code, OrProblem, Problem, Result};
@@ -69,7 +70,7 @@ impl Config {
     /// Each step of a pass asks for this, and parsing would be most of the pass.
     fn merge(input: &Input) -> Result<Self> {
         static LAST: Mutex<Option<(Input, Config)>> = Mutex::new(None);
-        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = LAST.held();
         match &*last {
             Some((from, config)) if from == input => Ok(config.clone()),
             _ => Ok(last.insert((input.clone(), Self::parse(input)?)).1.clone()),

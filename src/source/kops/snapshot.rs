@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use super::release::Release;
 use super::schema::{BootConfig, NodeupConfig};
 use crate::digest::{Digest, Hasher};
 use crate::facts::{self, Facts};
+use crate::guarded::Guarded;
 use crate::input;
 use crate::input::typed::Parsed;
 use crate::plan::Plan;
@@ -111,7 +112,7 @@ impl Snapshot {
     /// Every pass asks, and parsing costs more than the rest of one, so the last answer is kept.
     pub fn needs(&self) -> Result<Needs> {
         static LAST: Mutex<Option<(Digest, Needs)>> = Mutex::new(None);
-        let (hash, mut last) = (self.config_hash(), LAST.lock().unwrap_or_else(PoisonError::into_inner));
+        let (hash, mut last) = (self.config_hash(), LAST.held());
         if let Some((_, needs)) = last.as_ref().filter(|(known, _)| *known == hash) {
             return Ok(needs.clone());
         }

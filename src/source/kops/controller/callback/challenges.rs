@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::super::wire::Challenge;
 use super::FAILED;
 use crate::digest::Digest;
+use crate::guarded::Guarded;
 use crate::problem::{Problem, Result};
 
 pub struct Challenges {
@@ -62,7 +63,7 @@ impl Challenges {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.held()
     }
 }
 
