@@ -9,11 +9,13 @@ use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 
 use super::Action;
+use super::edit::What;
 use super::pass::Pass;
 use super::resources::assets;
 use super::resources::unit_states::{self, Was};
 use super::survey::{self, Survey};
 use crate::guarded::Guarded;
+use crate::host::files;
 use crate::plan::{Enablement, Id, Image, ImageSource, Kind, Resource, Spec};
 use crate::problem::Result;
 
@@ -83,6 +85,19 @@ impl HeadStart {
         };
         *self.systemd_is_current.get_or_init(ask).await
     }
+}
+
+/// The cache of a machine image is cold, and a program that starts reads itself in small scattered pieces.
+pub fn read_ahead(pass: &Pass, survey: &Survey) {
+    let edits = || survey.findings.values().flat_map(|finding| &finding.edits);
+    let cached_program = |unit: &str| {
+        edits().find_map(|edit| match &edit.what {
+            What::Install { from, .. } if edit.path.ends_with(unit.trim_end_matches(".service")) => Some(from.clone()),
+            _ => None,
+        })
+    };
+    let programs: Vec<_> = pass.checks.iter().filter_map(|check| cached_program(check.unit.as_str())).collect();
+    tokio::task::spawn_blocking(move || programs.iter().try_for_each(|program| files::read_ahead(program)));
 }
 
 fn unit_file(resource: &Resource) -> Option<&Path> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::{OptionFuture, join_all, join3};
 
 use super::Remote;
-use super::head_start::HeadStart;
+use super::head_start::{self, HeadStart};
 use super::pass::Pass;
 use super::resources::{assets, certificates, packages};
 use super::survey::Survey;
@@ -14,6 +14,9 @@ use crate::plan::{Id, Kind, Resource};
 
 /// Every failure is recorded in the pass.
 pub async fn prepare(pass: &Arc<Pass>, survey: &Survey, head_start: Option<&HeadStart>, remote: &dyn Remote) {
+    if head_start.is_some() {
+        head_start::read_ahead(pass, survey);
+    }
     let waiting = &waiting(&pass.resources, survey);
     let ready = |kind: Kind| {
         let is_ready = move |id: &Id| id.kind == kind && survey.findings.contains_key(id) && !waiting.contains(id);

@@ -20,7 +20,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, PosixFadviseAdvice, posix_fadvise};
 use nix::unistd;
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +109,15 @@ pub fn digest(path: &Path) -> Result<Digest> {
             }
         }
     })
+}
+
+/// Asks the kernel to read a file into memory, without waiting for it.
+pub fn read_ahead(path: &Path) -> io::Result<()> {
+    // One call reads no more than the device's window, which is seldom smaller than this.
+    const WINDOW: i64 = 128 << 10;
+    let file = open(path)?;
+    let mut starts = (0..i64::try_from(file.metadata()?.len()).unwrap_or(0)).step_by(WINDOW as usize);
+    starts.try_for_each(|start| Ok(posix_fadvise(&file, start, WINDOW, PosixFadviseAdvice::POSIX_FADV_WILLNEED)?))
 }
 
 /// Writes a file durably.
