@@ -90,7 +90,7 @@ pub fn store(content: impl Read, at_most: u64, path: &Path, mode: u32) -> Result
     Ok(Stored { digest: hasher.finish(), stamp: seal(&file, mode).on_disk(path)? })
 }
 
-fn writer(to: &mut File, path: &Path, mut see: impl FnMut(&[u8])) -> impl FnMut(&[u8]) -> Result<()> {
+pub fn writer(to: &mut File, path: &Path, mut see: impl FnMut(&[u8])) -> impl FnMut(&[u8]) -> Result<()> {
     let mut written = 0;
     move |chunk| {
         written += chunk.len() as u64;

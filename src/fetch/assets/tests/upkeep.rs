@@ -112,7 +112,7 @@ async fn a_cache_that_cannot_be_written_is_not_blamed_on_the_mirror() {
 #[test]
 fn a_full_disk_is_told_from_a_bad_archive() {
     let mut full = fs::File::options().write(true).open("/dev/full").unwrap();
-    let problem = unpack::copy(&b"bytes"[..], &mut full, Path::new("member"), |_| {}).unwrap_err();
+    let problem = unpack::writer(&mut full, Path::new("member"), |_| {})(b"bytes").unwrap_err();
     assert_eq!(problem.code, Code::StateUnwritable);
     assert!(problem.message.contains("No space left"), "{problem}");
 }
