@@ -19,7 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from standins import Cluster, Worker
 
-TARGET_MS = 20
+TARGET_MS = {"nodeupd apply": 25, "poll": 20}
+"""A forced apply also runs the health checks."""
 TARGET_GROWTH_MIB = 1
 IDLE_SECONDS = 30
 POLLS = 15
@@ -115,9 +116,9 @@ def measure(worker: Worker, changes: int) -> bool:
     """Print the figures, and return whether they meet their targets."""
     join(worker)
     print("idle after the first boot: {:.3%} of a core, RSS {:.1f} MiB".format(*idle(worker)), flush=True)
-    costs = dict(zip(("nodeupd apply", "poll"), passes(worker, APPLIES, POLLS), strict=True))
+    costs = dict(zip(TARGET_MS, passes(worker, APPLIES, POLLS), strict=True))
     for name, found in costs.items():
-        print(f"{name}, nothing to change: {found.wall_ms:.1f} ms (target {TARGET_MS}), CPU {found.cpu_ms:.1f} ms")
+        print(f"{name}, no change: {found.wall_ms:.1f} ms (target {TARGET_MS[name]}), CPU {found.cpu_ms:.1f} ms")
 
     sizes = []
     for tenth in range(10):
@@ -128,7 +129,7 @@ def measure(worker: Worker, changes: int) -> bool:
     # The first tenth fills the history and the allocator's pools. Medians, since threads come and go.
     growth = statistics.median(sizes[-3:]) - statistics.median(sizes[1:4])
     print(f"growth {growth:.2f} MiB (target {TARGET_GROWTH_MIB})")
-    return growth <= TARGET_GROWTH_MIB and all(found.wall_ms <= TARGET_MS for found in costs.values())
+    return growth <= TARGET_GROWTH_MIB and all(found.wall_ms <= TARGET_MS[name] for name, found in costs.items())
 
 
 def main() -> int:
