@@ -44,6 +44,7 @@ put /usr/share/nodeupd generated/config.schema.json
 put /usr/share/licenses/nodeupd LICENSE generated/NOTICES
 put %{doc_dir} README.md
 cp -r docs examples packaging %{buildroot}%{doc_dir}
+ln -sf ../../../nodeupd/config.schema.json %{buildroot}%{doc_dir}/docs
 for section in 1 5 8; do put /usr/share/man/man$section generated/man/*.$section; done
 gzip -9 --no-name %{buildroot}/usr/share/man/*/*
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from observe import kill_daemon, launch, problems, wait_until_joined
+from observe import codes, kill_daemon, launch, wait_until_joined
 from standins import Fault, wait_for
 
 PLUGIN = "/opt/cni/bin/bridge"
@@ -31,7 +31,8 @@ def test_kubelet_goes_ahead_of_the_plugins_and_is_called_back_if_they_fail(worke
     worker.node.run("cmp /usr/local/bin/kubelet /opt/testbed/bin/kubelet")
 
     worker.assets.recover()
-    assert problems(wait_until_joined(worker)) == []
+    # The Node may have become Ready before kubelet was stopped, and then kops-controller refuses the retries.
+    assert set(codes(wait_until_joined(worker))) <= {"already-registered"}
     worker.node.run("systemctl is-enabled containerd; systemctl is-enabled kubelet")
     worker.node.run(f"cmp {PLUGIN} /opt/testbed/cni/bridge")
 
