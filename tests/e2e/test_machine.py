@@ -1,4 +1,4 @@
-"""The kernel, disks and packages, with the real tools."""
+"""The kernel, disks, packages and the system bus, with the real tools."""
 
 import base64
 import re
@@ -7,7 +7,7 @@ import pytest
 
 from local_apt import APT_TOOLS, LOCAL_SOURCE
 from observe import join, launch, wait_until_joined
-from standins import FileServer
+from standins import FileServer, wait_for
 from standins import testbed as bed
 
 DISK = "/dev/vdb"
@@ -39,6 +39,20 @@ def spy_on(worker, *programs):
         worker.node.write(f"/usr/local/sbin/{program}", script, "755")
     worker.node.run("touch /run/spied")
     return lambda: worker.node.read("/run/spied").splitlines()
+
+
+def test_more_units_than_the_bus_allows_calls_or_rules_are_started_and_watched(worker):
+    count, manifest = 520, "Type=oneshot\nRemainAfterExit=yes\nExecStart=/bin/touch /run/ran-%N"
+    worker.configure("[daemon]\npoll_seconds = 86400\n")
+    worker.config["Hooks"] = [[{"name": f"many-{number}", "manifest": manifest} for number in range(count)], None]
+    join(worker)
+    wait_for("every hook to run", lambda: len(worker.node.run("ls /run/ran-many-*").split()) == count)
+
+    # The look that follows a pass could find the first, but only a signal the second.
+    for _ in range(2):
+        worker.node.run("sleep 3; systemctl stop kubelet")
+        wait_for("kubelet to run again", lambda: worker.node.succeeds("systemctl is-active kubelet"))
+        worker.wait_for_state("ready")
 
 
 def test_apt_installs_what_is_missing_at_once_and_otherwise_is_not_run(worker):

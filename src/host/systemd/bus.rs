@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 use zbus::wire::{OwnedVariant, Type};
 use zbus::{Connection, DBusError, Error};
@@ -20,13 +20,23 @@ pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const CALL_LIMIT: Duration = Duration::from_secs(180);
 /// Long enough for the bus to restart, or systemd to execute itself again, as their packages' upgrades make them.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(10);
+/// dbus-daemon refuses a connection's calls while 128 are unanswered, and counts those that were given up too.
+const CALLS_AT_ONCE: usize = 32;
 
-#[derive(Default)]
-pub struct Bus(Mutex<Option<Connection>>);
+pub struct Bus {
+    connection: Mutex<Option<Connection>>,
+    calls: Semaphore,
+}
+
+impl Default for Bus {
+    fn default() -> Self {
+        Self { connection: Mutex::default(), calls: Semaphore::new(CALLS_AT_ONCE) }
+    }
+}
 
 impl Bus {
     pub async fn connection(&self) -> zbus::Result<Connection> {
-        let mut slot = self.0.lock().await;
+        let mut slot = self.connection.lock().await;
         if let Some(connection) = slot.as_ref().filter(|connection| !connection.is_closed()) {
             return Ok(connection.clone());
         }
@@ -64,7 +74,9 @@ impl Bus {
         R: DeserializeOwned + Type,
         B: Serialize + Type + Sync,
     {
+        // Before the wait for a turn, or in an outage each call in the queue would add its own wait.
         let deadline = Instant::now() + OUTAGE_LIMIT;
+        let _turn = self.calls.acquire().await;
         loop {
             let attempt = async {
                 self.connection().await?.call_method(Some(SERVICE), path, Some(interface), method, body).await

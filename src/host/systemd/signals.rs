@@ -13,13 +13,19 @@ use super::bus::{Bus, MANAGER, MANAGER_PATH};
 use crate::plan::UnitName;
 
 const RECONNECT: Duration = Duration::from_secs(5);
+/// dbus-daemon gives a connection 512 rules.
+const MOST_RULES: usize = 500;
 
 /// Calls `changed` when one of these units, or any unit's file, may have changed, and whenever a signal may have been
 /// missed. The bus filters, so the many units of pods cost nothing here.
 pub async fn follow(units: Vec<UnitName>, changed: impl Fn()) -> Infallible {
     let of_manager = ["UnitFilesChanged", "Reloading"]
         .map(|member| format!("type='signal',path='{MANAGER_PATH}',interface='{MANAGER}',member='{member}'"));
-    let of_units = units.iter().map(|unit| format!("type='signal',path='{}',member='PropertiesChanged'", path(unit)));
+    let places = match units.len() {
+        ..=MOST_RULES => units.iter().map(|unit| format!("path='{}'", path(unit))).collect(),
+        _ => vec![format!("path_namespace='{MANAGER_PATH}/unit'")],
+    };
+    let of_units = places.iter().map(|place| format!("type='signal',{place},member='PropertiesChanged'"));
     let rules: Vec<_> = of_units.chain(of_manager).collect();
     loop {
         if let Err(error) = listen(&rules, &changed).await {
