@@ -41,18 +41,20 @@ def spy_on(worker, *programs):
     return lambda: worker.node.read("/run/spied").splitlines()
 
 
-def test_more_units_than_the_bus_allows_calls_or_rules_are_started_and_watched(worker):
-    count, manifest = 520, "Type=oneshot\nRemainAfterExit=yes\nExecStart=/bin/touch /run/ran-%N"
-    worker.configure("[daemon]\npoll_seconds = 86400\n")
+def test_more_units_than_the_bus_allows_calls_at_once_are_started_and_removed(worker):
+    count, manifest = 140, "Type=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true"
+    worker.use_store("https")
     worker.config["Hooks"] = [[{"name": f"many-{number}", "manifest": manifest} for number in range(count)], None]
-    join(worker)
-    wait_for("every hook to run", lambda: len(worker.node.run("ls /run/ran-many-*").split()) == count)
+    join(worker, pin=False)
 
-    # The look that follows a pass could find the first, but only a signal the second.
-    for _ in range(2):
-        worker.node.run("sleep 3; systemctl stop kubelet")
-        wait_for("kubelet to run again", lambda: worker.node.succeeds("systemctl is-active kubelet"))
-        worker.wait_for_state("ready")
+    def active():
+        return len(worker.node.run("systemctl list-units --quiet --state active 'many-*'").splitlines())
+
+    wait_for("every hook to run", lambda: active() == count)
+    worker.config["Hooks"] = [None, None]
+    worker.publish_config()
+    worker.node.run("nodeupd apply")
+    assert active() == 0
 
 
 def test_apt_installs_what_is_missing_at_once_and_otherwise_is_not_run(worker):

@@ -5,17 +5,22 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use zbus::MessageStream;
 use zbus::wire::OwnedObjectPath;
 
 use super::Systemd;
-use super::bus::{MANAGER, MANAGER_PATH, problem};
+use super::bus::{MANAGER, MANAGER_PATH, is_one_of, problem};
 use crate::plan::UnitName;
 use crate::problem::{Code, Problem, Result};
 
 /// A job may be queued behind a user's hook, which may pull an image.
 const JOB_LIMIT: Duration = Duration::from_mins(15);
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+const RAREST_LOOK: Duration = Duration::from_secs(16);
+/// systemd asks the bus for a rule for each job, and loses its connection if it is refused one beyond 512.
+static AWAITED_JOBS: Semaphore = Semaphore::const_new(128);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
@@ -52,11 +57,12 @@ impl Systemd {
 
     /// Returns once the job has ended. Calls `held_up` if it has to wait its turn for more than a second.
     pub async fn run(&self, job: Job, unit: &UnitName, held_up: impl Fn() + Send + Sync) -> Result<()> {
+        let _turn = AWAITED_JOBS.acquire().await;
         let work = async {
             if let Some(result) = self.watch(job, unit, &held_up).await? {
                 return Ok(result);
             }
-            // The bus restarted. Asking again joins the job, or finds it done, without a second restart.
+            // Asking again joins the job, or finds it done, without a second restart.
             let again = if job == Job::Stop { job } else { Job::Start };
             let lost = || Problem::new(Code::SystemdUnreachable, "the system bus keeps closing").at(unit);
             self.watch(again, unit, &held_up).await?.ok_or_else(lost)
@@ -72,7 +78,7 @@ impl Systemd {
         Err(Problem::new(Code::UnitFailed, cause).at(format_args!("{job} {unit}")))
     }
 
-    /// The job's result, or `None` if the connection closed first.
+    /// The job's result, or `None` if its signal was lost, with our connection to the bus or with systemd's.
     async fn watch(&self, job: Job, unit: &UnitName, held_up: &(impl Fn() + Sync)) -> Result<Option<String>> {
         // Before the job exists, since it may end before the reply that names it is read.
         let mut signals = self.ended_jobs().await.map_err(|error| problem(&error, format_args!("{job} {unit}")))?;
@@ -86,14 +92,10 @@ impl Systemd {
             }
             None
         };
-        let report = async {
-            self.found_waiting(&path).await;
-            held_up();
-            std::future::pending().await
-        };
         Ok(tokio::select! {
+            biased;
             result = ended => result,
-            never = report => never,
+            () = self.until_gone(&path, held_up) => None,
         })
     }
 
@@ -105,14 +107,20 @@ impl Systemd {
     }
 
     /// Looks more than once, ever less often: a restart waits its turn again after it has stopped the unit.
-    async fn found_waiting(&self, job: &OwnedObjectPath) {
-        let mut pause = Duration::from_secs(1);
+    async fn until_gone(&self, job: &OwnedObjectPath, held_up: &(impl Fn() + Sync)) {
+        let (mut pause, mut has_told) = (FIRST_LOOK, false);
         loop {
             sleep(pause).await;
-            if self.bus.property::<String>(job.as_str(), "Job", "State").await.is_ok_and(|state| state == "waiting") {
-                return;
+            match self.bus.property::<String>(job.as_str(), "Job", "State").await {
+                Ok(state) if state == "waiting" && !has_told => {
+                    held_up();
+                    has_told = true;
+                }
+                // A signal that was sent is read first.
+                Err(error) if is_one_of(&error, &["UnknownObject"]) => return sleep(FIRST_LOOK).await,
+                _ => {}
             }
-            pause = pause.saturating_mul(2);
+            pause = pause.saturating_mul(2).min(RAREST_LOOK);
         }
     }
 }
