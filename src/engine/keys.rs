@@ -1,13 +1,20 @@
 //! New private keys. Each takes about a tenth of a second, so some are made before they are asked for.
 
-use std::sync::{Arc, Mutex};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::thread::available_parallelism;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
+use tokio::sync::Semaphore;
 
 use crate::guarded::Guarded;
 use crate::pki::Key;
 use crate::problem::{Code, OrProblem, Result};
+
+/// A thread for each of a control plane's keys would starve the unpacking of containerd, which can use only one core.
+static THREADS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, NonZeroUsize::get)));
 
 /// Those that nothing has used yet, made or in the making.
 #[derive(Clone, Default)]
@@ -36,8 +43,11 @@ impl Keys {
     }
 }
 
-/// Begins at once. Not on a pass's own threads, which it would keep from the files.
+/// Begins without being awaited. Not on a pass's own threads, which it would keep from the files.
 fn make() -> BoxFuture<'static, Result<Key>> {
-    let thread = tokio::task::spawn_blocking(Key::generate);
-    async { thread.await.or_problem(Code::CertificateFailed, "make a key")? }.boxed()
+    let task = tokio::spawn(async {
+        let _turn = THREADS.acquire().await;
+        tokio::task::spawn_blocking(Key::generate).await
+    });
+    async { task.await.flatten().or_problem(Code::CertificateFailed, "make a key")? }.boxed()
 }
