@@ -106,7 +106,8 @@ impl Systemd {
         MessageStream::for_match_rule(rule.as_str(), &self.bus.connection().await?, NonZeroUsize::new(2048)).await
     }
 
-    /// Looks more than once, ever less often: a restart waits its turn again after it has stopped the unit.
+    /// Returns once systemd no longer has the job. Any look may be the first to find it held up: a restart waits its
+    /// turn again after it has stopped the unit.
     async fn until_gone(&self, job: &OwnedObjectPath, held_up: &(impl Fn() + Sync)) {
         let (mut pause, mut has_told) = (FIRST_LOOK, false);
         loop {

@@ -17,7 +17,7 @@ const RECONNECT: Duration = Duration::from_secs(5);
 const MOST_RULES: usize = 500;
 
 /// Calls `changed` when one of these units, or any unit's file, may have changed, and whenever a signal may have been
-/// missed. The bus filters, so the many units of pods cost nothing here.
+/// missed. The bus filters, so the many units of pods cost nothing here, unless these are too many to name.
 pub async fn follow(units: Vec<UnitName>, changed: impl Fn()) -> Infallible {
     let of_manager = ["UnitFilesChanged", "Reloading"]
         .map(|member| format!("type='signal',path='{MANAGER_PATH}',interface='{MANAGER}',member='{member}'"));
