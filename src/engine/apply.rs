@@ -154,7 +154,7 @@ async fn gate(pass: &Arc<Pass>, pods: &pods::Before) {
     }
     let mut record = Record::default();
     record.containers(pass.ledger.held().boot.owed_containers.clone());
-    if !pass.has_failed() && pass.check(None, pass.blocking(|pass| record.write(pass)).await) {
+    if !pass.has_failed() && pass.check(None, undo::write(pass, record).await) {
         pass.check(None, health::settle_pods(pass, pods).await);
     }
 }

@@ -10,13 +10,16 @@ use crate::plan::{Activity, Command, Enablement, Id, Kind, Plan, Resource, Spec,
 
 /// Units that are only to be restarted, and commands that an earlier plan left owed.
 pub fn unplanned(plan: &Plan, ledger: &Ledger) -> Vec<Resource> {
-    let names = plan.resources().iter().flat_map(|resource| &resource.restarts).chain(&ledger.boot.owed_restarts);
-    // A removal may call for these.
-    let names = names.chain(ledger.owned.effects.values().flat_map(|effects| &effects.restarts));
-    let units = names.collect::<BTreeSet<_>>().into_iter().map(|name| {
-        let causes = plan.resources().iter().filter(|resource| resource.restarts.contains(name));
-        bare(Unit::new(name, Activity::Unmanaged, Enablement::Unmanaged).into(), causes.map(Resource::id).collect())
-    });
+    // A removal may call for the latter.
+    let removable = ledger.owned.effects.values().flat_map(|effects| &effects.restarts);
+    let mut causes: BTreeMap<_, _> =
+        ledger.boot.owed_restarts.iter().chain(removable).map(|name| (name, BTreeSet::new())).collect();
+    for resource in plan.resources() {
+        resource.restarts.iter().for_each(|name| _ = causes.entry(name).or_default().insert(resource.id()));
+    }
+    let units = causes
+        .into_iter()
+        .map(|(name, causes)| bare(Unit::new(name, Activity::Unmanaged, Enablement::Unmanaged).into(), causes));
     // Tried just once, or dropping a broken command from the config would never get rid of it.
     let commands = ledger.owed_commands.iter().map(|(id, steps)| {
         let (name, steps) = (id.name.clone(), steps.clone());
@@ -37,10 +40,7 @@ pub fn graph(resources: &[Arc<Resource>]) -> Vec<Waits> {
     let mut graph: Vec<_> =
         resources.iter().map(|resource| Waits { needs: needs(resource), ..Waits::default() }).collect();
     let select = |test: Test| -> Vec<_> { (0..).zip(resources).filter(|(_, it)| test(it)).map(|(at, _)| at).collect() };
-    let mut order = |earlier: Test, later: Test| {
-        let later = select(later);
-        select(earlier).into_iter().for_each(|earlier| schedule::order(&mut graph, earlier, later.iter().copied()));
-    };
+    let mut order = |earlier: Test, later: Test| schedule::order(&mut graph, &select(earlier), &select(later));
     let is = |kind: Kind| move |resource: &Resource| resource.id.kind == kind;
 
     // A package may bring a file that the plan has too, and the plan's must win. Only the manager's own settings go first.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::{Edit, What};
 use super::pass::Pass;
-use super::resources::unit_states::{Was, defines};
+use super::resources::unit_states::{Definitions, Was};
 use super::survey::Survey;
 use crate::digest::Digest;
 use crate::guarded::Guarded;
@@ -122,7 +122,26 @@ pub fn claim_in_advance(pass: &Pass, survey: &Survey) -> Result<()> {
             claim_sysctl(pass, resource, sysctl::values(&planned.key));
         }
     }
+    claim_units(pass);
     files::sync(&originals)
+}
+
+/// The files that did not exist before nodeupd.
+pub fn created(claims: &BTreeMap<PathBuf, Claim>) -> impl Iterator<Item = &PathBuf> {
+    claims.iter().filter(|(_, claim)| claim.before == Before::NoFile).map(|(path, _)| path)
+}
+
+fn claim_units(pass: &Pass) {
+    let (first_seen, unwritten) = (pass.units_first_seen.held().clone(), pass.unwritten.held().clone());
+    let owned = &mut pass.ledger.held().owned;
+    // A unit whose definition is already nodeupd's own was not the machine's before.
+    let own = Definitions::among(created(&owned.paths).filter(|path| !unwritten.contains(*path)));
+    for resource in pass.planned().filter(|resource| !resource.lasting) {
+        if let Spec::Unit(unit) = &resource.spec {
+            let was = || first_seen.get(&resource.id).filter(|_| !own.define(&unit.name)).copied().unwrap_or_default();
+            owned.units.entry(unit.name.clone()).or_insert_with(was);
+        }
+    }
 }
 
 /// Just before the edits. Gives whether there is news, which has to be saved first. Blocks.
@@ -204,7 +223,6 @@ fn save_original(pass: &Pass, path: &Path) -> Result<PathBuf> {
 /// Brings up to date what the ledger says of a resource, whether or not it changes.
 fn follow_the_plan(pass: &Pass, resource: &Resource, is_as_planned: bool) {
     let (id, paths) = (&resource.id, paths_of(pass, resource));
-    let first_seen = pass.units_first_seen.held().get(id).copied();
     let owned = &mut pass.ledger.held().owned;
     if resource.lasting {
         paths.iter().for_each(|path| _ = owned.paths.remove(path));
@@ -214,18 +232,7 @@ fn follow_the_plan(pass: &Pass, resource: &Resource, is_as_planned: bool) {
         return;
     }
     match &resource.spec {
-        Spec::Volume(_) | Spec::Mount(_) => return,
-        Spec::Unit(unit) => {
-            // A unit whose definition is already nodeupd's own was not the machine's before.
-            let is_own = |(path, claim): (&PathBuf, &Claim)| {
-                claim.before == Before::NoFile && defines(path, &unit.name) && !pass.unwritten.held().contains(path)
-            };
-            if !owned.units.contains_key(&unit.name) {
-                let was = first_seen.filter(|_| !owned.paths.iter().any(is_own));
-                owned.units.insert(unit.name.clone(), was.unwrap_or_default());
-            }
-            return;
-        }
+        Spec::Volume(_) | Spec::Mount(_) | Spec::Unit(_) => return,
         Spec::Hosts(hosts) => {
             let names = owned.hosts.entry(id.clone()).or_insert_with(|| Names::of(hosts));
             names.records.extend(hosts.records.keys().map(|name| (name.clone(), Vec::new())));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedMutexGuard, Semaphore};
@@ -55,6 +56,8 @@ pub struct Pass {
     pub outcome: Mutex<Outcome>,
     /// The ledger as it is on disk.
     saved: Mutex<Ledger>,
+    /// A write is on its way, and has yet to take its copy.
+    save_is_queued: AtomicBool,
     threads: Semaphore,
     _turn: Option<Arc<OwnedMutexGuard<()>>>,
 }
@@ -108,6 +111,7 @@ impl Pass {
             units_enabled: tokio::sync::Mutex::default(),
             outcome: Mutex::default(),
             saved: Mutex::new(ledger.clone()),
+            save_is_queued: AtomicBool::new(false),
             ledger: Mutex::new(ledger),
             threads: Semaphore::new(THREADS),
             _turn: None,
@@ -180,8 +184,10 @@ impl Pass {
 
     /// For what has been paid off: losing that only repeats it, so nothing waits. The last save reports any failure.
     pub fn save_soon(self: &Arc<Self>) {
-        let pass = self.clone();
-        tokio::task::spawn_blocking(move || pass.write_ledger());
+        if !self.save_is_queued.swap(true, Ordering::SeqCst) {
+            let pass = self.clone();
+            tokio::task::spawn_blocking(move || pass.write_ledger());
+        }
     }
 
     /// No write that is under way can come after `put_on_disk`. Unless `is_exact`, that stores only an earlier form.
@@ -201,6 +207,7 @@ impl Pass {
     /// Blocks.
     pub fn write_ledger(&self) -> Result<()> {
         let mut saved = self.saved.held();
+        self.save_is_queued.store(false, Ordering::SeqCst);
         let ledger = self.ledger.held().clone();
         if ledger != *saved {
             ledger.save(&self.engine.state_dir)?;

@@ -14,13 +14,19 @@ pub struct Waits {
     pub after: BTreeSet<usize>,
 }
 
+impl Waits {
+    pub fn all(&self) -> impl Iterator<Item = usize> {
+        self.needs.union(&self.after).copied()
+    }
+}
+
 /// A task gives whether it succeeded. One that needs a failed task is not run, and counts as failed itself.
 pub async fn run<F: Future<Output = bool>>(graph: &[Waits], task: impl Fn(usize) -> F) {
     let mut dependents = vec![Vec::new(); graph.len()];
-    let mut open: Vec<_> = graph.iter().map(|waits| waits.needs.union(&waits.after).count()).collect();
+    let mut open: Vec<_> = graph.iter().map(|waits| waits.all().count()).collect();
     for (position, waits) in graph.iter().enumerate() {
-        for earlier in waits.needs.union(&waits.after) {
-            dependents.get_mut(*earlier).into_iter().for_each(|list| list.push((position, waits)));
+        for earlier in waits.all() {
+            dependents.get_mut(earlier).into_iter().for_each(|list| list.push((position, waits)));
         }
     }
     let start = |position: usize, possible: bool| {
@@ -42,16 +48,40 @@ pub async fn run<F: Future<Output = bool>>(graph: &[Waits], task: impl Fn(usize)
     }
 }
 
-/// Makes `later` run after `earlier`, unless that would close a cycle.
-pub fn order(graph: &mut [Waits], earlier: usize, later: impl IntoIterator<Item = usize>) {
-    let mut upstream = BTreeSet::from([earlier]);
-    let mut open = vec![earlier];
-    while let Some(waits) = open.pop().and_then(|position| graph.get(position)) {
-        open.extend(waits.needs.union(&waits.after).filter(|position| upstream.insert(**position)));
+/// Makes each of `later` run after each of `earlier`, unless that would close a cycle.
+pub fn order(graph: &mut [Waits], earlier: &[usize], later: &[usize]) {
+    let mut dependents = vec![Vec::new(); graph.len()];
+    for (position, waits) in graph.iter().enumerate() {
+        waits.all().for_each(|it| dependents.get_mut(it).into_iter().for_each(|list| list.push(position)));
     }
-    for position in later.into_iter().filter(|position| !upstream.contains(position)) {
-        graph.get_mut(position).map(|waits| waits.after.insert(earlier));
+    let downstream = reach(later.iter().copied(), |position| dependents.get(position).into_iter().flatten().copied());
+    let (entangled, free): (Vec<_>, Vec<_>) = earlier.iter().partition(|position| downstream.contains(position));
+    // There may be thousands on either side, and what another of them waits for needs no edges of its own.
+    let waits_of = |position: usize| graph.get(position).into_iter().flat_map(Waits::all);
+    let implied = reach(free.iter().copied().flat_map(waits_of), waits_of);
+    let free: Vec<_> = free.into_iter().filter(|position| !implied.contains(position)).collect();
+    for position in later {
+        graph.get_mut(*position).into_iter().for_each(|waits| waits.after.extend(&free));
     }
+    for earlier in entangled {
+        let upstream = reach([earlier], |position| graph.get(position).into_iter().flat_map(Waits::all));
+        for position in later.iter().filter(|position| !upstream.contains(position)) {
+            graph.get_mut(*position).map(|waits| waits.after.insert(earlier));
+        }
+    }
+}
+
+/// These, and all that any number of steps leads to.
+fn reach<I: Iterator<Item = usize>>(
+    from: impl IntoIterator<Item = usize>,
+    step: impl Fn(usize) -> I,
+) -> BTreeSet<usize> {
+    let mut reached = BTreeSet::from_iter(from);
+    let mut open: Vec<_> = reached.iter().copied().collect();
+    while let Some(position) = open.pop() {
+        open.extend(step(position).filter(|next| reached.insert(*next)));
+    }
+    reached
 }
 
 #[cfg(test)]
@@ -98,7 +128,7 @@ mod tests {
                 graph[later].needs.insert(earlier);
             }
             for (earlier, later) in orders {
-                order(&mut graph, earlier, [later]);
+                order(&mut graph, &[earlier], &[later]);
             }
             let (log, failing) = (&RefCell::new(Vec::new()), &failing);
             tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(run(&graph, |task| async move {
@@ -114,8 +144,28 @@ mod tests {
             for (task, waits) in graph.iter().enumerate() {
                 let possible = waits.needs.iter().all(|need| time(*need, "end").is_some() && !failing.contains(need));
                 prop_assert_eq!(log.iter().filter(|entry| **entry == (task, "start")).count(), usize::from(possible));
-                let mut earlier = waits.needs.union(&waits.after);
-                prop_assert!(!possible || earlier.all(|earlier| time(*earlier, "end") < time(task, "start")));
+                prop_assert!(!possible || waits.all().all(|earlier| time(earlier, "end") < time(task, "start")));
+            }
+        }
+
+        #[test]
+        fn every_pair_ends_up_in_order_unless_the_opposite_order_holds(
+            needs in edges(),
+            earlier in prop::collection::vec(0..TASKS, 0..6),
+            later in prop::collection::vec(0..TASKS, 0..6),
+        ) {
+            let mut graph = vec![Waits::default(); TASKS];
+            for (earlier, later) in needs.into_iter().filter(|(earlier, later)| earlier < later) {
+                graph[later].needs.insert(earlier);
+            }
+            let awaited = |graph: &[Waits], task: usize| reach(graph[task].all(), |task| graph[task].all());
+            let before = graph.clone();
+            order(&mut graph, &earlier, &later);
+            prop_assert!((0..TASKS).all(|task| !awaited(&graph, task).contains(&task)));
+            for (&first, &second) in earlier.iter().flat_map(|first| later.iter().map(move |second| (first, second))) {
+                let is_free = later.iter().all(|task| *task != first && !awaited(&before, first).contains(task));
+                let is_excused = !is_free && (first == second || awaited(&graph, first).contains(&second));
+                prop_assert!(awaited(&graph, second).contains(&first) || is_excused);
             }
         }
     }

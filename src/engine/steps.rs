@@ -9,8 +9,9 @@ use super::finding::{Finding, Weight};
 use super::head_start::HeadStart;
 use super::pass::Pass;
 use super::resources::{assets, certificates, packages, system, units};
+use super::schedule::Waits;
 use super::survey::observe;
-use super::undo::Record;
+use super::undo::{self, Record};
 use super::{Action, Remote, order, owned, schedule};
 use crate::guarded::Guarded;
 use crate::host::sysctl;
@@ -74,8 +75,8 @@ impl<'a> Run<'a> {
                 Some(head_start) if resource.id.kind == Kind::Unit && head_start.is_in_vain(pass) => return false,
                 _ => {}
             }
-            let waits = graph.get(position).into_iter().flat_map(|waits| waits.needs.union(&waits.after));
-            let last = waits.filter_map(|earlier| Some((*ended.held().get(earlier)?, pass.resources.get(*earlier)?)));
+            let waits = graph.get(position).into_iter().flat_map(Waits::all);
+            let last = waits.filter_map(|earlier| Some((*ended.held().get(&earlier)?, pass.resources.get(earlier)?)));
             let name = resource.id.to_string();
             timeline.released(&name, last.max_by_key(|(at, _)| *at).map(|(_, it)| it.id.to_string()).as_deref());
             let succeeded = pass.check(Some(&resource.id), self.step(resource).await);
@@ -132,10 +133,7 @@ impl<'a> Run<'a> {
         let succeeded = match &resource.spec {
             Spec::Unit(unit) => units::apply(pass, id, unit).await.map(|()| true),
             Spec::AptSource(source) => packages::add_source(pass, resource, source).await.map(|()| true),
-            _ if touches_files => {
-                let (resource, weight) = (resource.clone(), finding.weight);
-                pass.blocking(move |pass| edit(pass, &resource, weight, edits)).await.map(|()| true)
-            }
+            _ if touches_files => edit(pass, resource.clone(), finding.weight, edits).await.map(|()| true),
             _ => {
                 record_setting(pass, resource).await?;
                 system::apply(pass, resource, self.remote).await
@@ -171,15 +169,18 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Blocks.
-fn edit(pass: &Pass, resource: &Resource, weight: Weight, edits: Vec<Edit>) -> Result<()> {
-    if owned::claim_now(pass, resource, &edits)? {
-        pass.write_ledger()?;
-    }
-    let mut record = Record::of(resource, weight);
-    edits.iter().for_each(|edit| record.edit(resource, edit));
-    record.write(pass)?;
-    edits.into_iter().try_for_each(|edit| edit.make(pass))
+async fn edit(pass: &Arc<Pass>, resource: Arc<Resource>, weight: Weight, edits: Vec<Edit>) -> Result<()> {
+    let claim = move |pass: &Pass| {
+        if owned::claim_now(pass, &resource, &edits)? {
+            pass.write_ledger()?;
+        }
+        let mut record = Record::of(&resource, weight);
+        edits.iter().for_each(|edit| record.edit(&resource, edit));
+        Ok((record, edits))
+    };
+    let (record, edits) = pass.blocking(claim).await?;
+    undo::write(pass, record).await?;
+    pass.blocking(|pass| edits.into_iter().try_for_each(|edit| edit.make(pass))).await
 }
 
 async fn record_setting(pass: &Arc<Pass>, resource: &Resource) -> Result<()> {
@@ -194,7 +195,7 @@ async fn record_setting(pass: &Arc<Pass>, resource: &Resource) -> Result<()> {
         Spec::Hosts(hosts) => record.hosts(hosts.clone()),
         _ => return Ok(()),
     }
-    pass.blocking(|pass| record.write(pass)).await
+    undo::write(pass, record).await
 }
 
 /// Completes "waiting for …".

@@ -94,7 +94,8 @@ fn open(path: &Path) -> io::Result<File> {
 
 /// At most `limit` bytes of a file that is not a link.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // From nothing, the buffer would take a read for each doubling.
+    let mut bytes = Vec::with_capacity(8 << 10);
     at(path, || open(path)?.take(limit).read_to_end(&mut bytes))?;
     Ok(bytes)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::owned::{self, Before, Claim, Effects, Names, Owned};
 use crate::engine::pass::Pass;
-use crate::engine::resources::unit_states::{self, Was, defines};
+use crate::engine::resources::unit_states::{self, Definitions, Was};
 use crate::engine::survey::Survey;
 use crate::guarded::Guarded;
 use crate::host::files::{self, Attributes};
@@ -158,19 +158,14 @@ impl Leftovers {
             _ => None,
         });
         let planned: BTreeMap<_, _> = planned.collect();
-        let own_definition = |claims: &BTreeMap<PathBuf, Claim>, name: &UnitName| {
-            claims.iter().any(|(path, claim)| claim.before == Before::NoFile && defines(path, name))
-        };
+        let [removed, own] = [&self.files, &owned.paths].map(|claims| Definitions::among(owned::created(claims)));
         for (name, was) in &owned.units {
             match planned.get(name) {
                 // It has to be turned off while systemd can still read how.
-                Some(Activity::Stopped) if own_definition(&self.files, name) => {
-                    _ = self.units.insert(name.clone(), Was::OFF)
-                }
+                Some(Activity::Stopped) if removed.define(name) => _ = self.units.insert(name.clone(), Was::OFF),
                 Some(_) => {}
                 None => {
-                    let was =
-                        if *was == Was::default() && own_definition(&owned.paths, name) { Was::OFF } else { *was };
+                    let was = if *was == Was::default() && own.define(name) { Was::OFF } else { *was };
                     self.units.insert(name.clone(), was);
                     let detail = match was {
                         _ if was == Was::default() => continue,
@@ -184,7 +179,7 @@ impl Leftovers {
         }
         let is_over = |name: &UnitName| {
             let is_off = self.units.get(name).is_some_and(|was| was.active == Some(false));
-            let is_undefined = !owned.units.contains_key(name) && own_definition(&self.files, name);
+            let is_undefined = !owned.units.contains_key(name) && removed.define(name);
             is_off || is_undefined || !unit_states::may_stop(name)
         };
         let over: BTreeSet<_> =

@@ -16,7 +16,7 @@ use super::finding::Finding;
 use super::owned::{self, Before};
 use super::pass::Pass;
 use super::resources::unit_states;
-use super::undo::Record;
+use super::undo::{self, Record};
 use crate::guarded::Guarded;
 use crate::host::files::{self, aside};
 use crate::host::systemd::Job;
@@ -37,6 +37,7 @@ pub async fn remove(pass: &Arc<Pass>, leftovers: &Arc<Leftovers>) -> Result<()> 
         return Ok(());
     }
     turn_off_units(pass, leftovers).await?;
+    undo::write(pass, record(leftovers)).await?;
     let shared = leftovers.clone();
     pass.blocking(move |pass| remove_the_rest(pass, &shared)).await?;
     turn_on_units(pass, leftovers).await?;
@@ -75,7 +76,6 @@ async fn turn_on_units(pass: &Pass, leftovers: &Leftovers) -> Result<()> {
 }
 
 fn remove_the_rest(pass: &Pass, leftovers: &Leftovers) -> Result<()> {
-    record(leftovers).write(pass)?;
     for (path, claim) in &leftovers.files {
         match claim.before {
             Before::Saved => aside::duplicate(&owned::original(pass, path), path)?,

@@ -168,7 +168,7 @@ impl Order<'_> {
             // The plan that a rollback returns to needs the old one, and the server may never sign another.
             let mut record = undo::Record::of(self.resource, Weight::Real);
             record.path(&path(pass, &self.wanted.name));
-            pass.blocking(|pass| record.write(pass)).await?;
+            undo::write(pass, record).await?;
         }
         if pass.owe(self.resource, &Finding::new(Action::Issue, "")) {
             pass.save().await?;

@@ -1,6 +1,7 @@
 //! Returns a unit to an earlier state, for a removal or a rollback.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -53,12 +54,20 @@ impl Was {
     }
 }
 
-/// Whether this is the unit's definition, or that of its template.
-pub fn defines(path: &Path, unit: &UnitName) -> bool {
-    let template = unit.as_str().split_once('@').map(|(prefix, _)| format!("{prefix}@.{}", unit.suffix()));
-    let is_named = |name: &str| path.file_name().is_some_and(|found| found == name);
-    let is_in_unit_folder = || path.parent().is_some_and(|folder| folder.ends_with("systemd/system"));
-    (is_named(unit.as_str()) || template.as_deref().is_some_and(is_named)) && is_in_unit_folder()
+/// The names of those among some paths that lie in a folder of units.
+pub struct Definitions(BTreeSet<String>);
+
+impl Definitions {
+    pub fn among<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+        let in_unit_folder = paths.filter(|path| path.parent().is_some_and(|it| it.ends_with("systemd/system")));
+        Self(in_unit_folder.filter_map(|path| path.file_name()?.to_str()).map(str::to_owned).collect())
+    }
+
+    /// Whether one is the unit's definition, or that of its template.
+    pub fn define(&self, unit: &UnitName) -> bool {
+        let template = unit.as_str().split_once('@').map(|(prefix, _)| format!("{prefix}@.{}", unit.suffix()));
+        self.0.contains(unit.as_str()) || template.is_some_and(|template| self.0.contains(&template))
+    }
 }
 
 pub fn may_stop(name: &UnitName) -> bool {
