@@ -61,9 +61,24 @@ impl Builder {
         unused.cloned().collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
     }
 
-    /// For a plan with users' own units or scripts, which may call any program that it installs.
+    /// `useradd` is slow, so no other unit waits for the accounts planned so far, nor for what they own.
+    pub fn let_accounts_precede_only(&mut self, unit: &str) {
+        self.accounts_and_theirs().for_each(|resource| _ = resource.only_before(unit));
+    }
+
+    /// For a plan with users' own units or scripts, which may call any program that it installs, and read any key.
     pub fn let_nothing_be_late(&mut self) {
         self.resources.values_mut().for_each(|resource| resource.may_be_late = false);
+        self.accounts_and_theirs().for_each(|resource| resource.only_before.clear());
+    }
+
+    fn accounts_and_theirs(&mut self) -> impl Iterator<Item = &mut Resource> {
+        let accounts = self.resources.keys().filter(|id| id.kind == Kind::User);
+        let accounts: BTreeSet<_> = accounts.map(|id| id.name.clone()).collect();
+        self.resources.values_mut().filter(move |resource| match &resource.spec {
+            Spec::File(file) => file.owner.user.as_ref().is_some_and(|name| accounts.contains(name)),
+            spec => matches!(spec, Spec::User(_)),
+        })
     }
 
     pub fn get(&self, id: &Id) -> Option<&Resource> {

@@ -243,6 +243,21 @@ fn a_gossip_worker_asks_for_certificates_once_protokube_runs() {
 }
 
 #[test]
+fn only_kubelet_waits_for_the_pods_accounts_unless_there_is_a_hook() {
+    let waits = |plan: &Plan, unit: &str| {
+        let needs = &plan.get(&Id::new(Kind::Unit, unit)).unwrap().needs;
+        [Id::new(Kind::User, "kops-channels"), Id::new(Kind::File, "/var/lib/kops/kubeconfig")]
+            .map(|id| needs.contains(&id))
+    };
+    let mut node = Node::new();
+    let plan = node.plan();
+    assert_eq!(waits(&plan, "containerd.service"), [false; 2]);
+    assert_eq!(waits(&plan, "kubelet.service"), [true; 2]);
+    node.config["Hooks"] = json!([[{"name": "mine.service", "manifest": "ExecStart=/bin/true"}]]);
+    assert_eq!(waits(&node.plan(), "mine.service"), [true; 2]);
+}
+
+#[test]
 fn each_change_comes_with_its_release() {
     let mut node = Node::new();
     node.facts["env"] = json!({"AZURE_STORAGE_ACCOUNT": "a", "ALIYUN_ACCESS_KEY_ID": "b"});
