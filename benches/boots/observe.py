@@ -16,6 +16,9 @@ from standins.waiting import PATIENCE
 from .programs import ARGUMENTS, NODEUP, Program
 from .results import MB, Figure, Figures
 
+WRITES = "sed -n 's/.*write_bytes://p'"
+"""Prints write_bytes, and then cancelled_write_bytes."""
+
 Moments = dict[Figure, float]
 """Seconds since the epoch. Nodes have the host's clock."""
 
@@ -55,11 +58,13 @@ def kubelet_started(node: Node) -> float:
     return int(json.loads(first)["_SOURCE_REALTIME_TIMESTAMP"]) / 1e6
 
 
-def _traffic(node: Node) -> tuple[int, int]:
-    """The bytes that the whole node has received and written. A process's count includes its ended children."""
-    script = "cat /sys/class/net/eth0/statistics/rx_bytes; sed -n 's/^write_bytes://p' /proc/[0-9]*/io || true"
-    received, *written = map(int, node.run(script).split())
-    return received, sum(written)
+def _traffic(node: Node) -> tuple[int, int, int]:
+    """The bytes that the whole node has received, has written, and has deleted before they reached the disk.
+
+    A process's counts include its ended children."""
+    script = f"cat /sys/class/net/eth0/statistics/rx_bytes; {WRITES} /proc/[0-9]*/io || true"
+    received, *pairs = map(int, node.run(script).split())
+    return received, sum(pairs[::2]), sum(pairs[1::2])
 
 
 def launch(worker: Worker, program: Program) -> tuple[float, Figures]:
@@ -70,22 +75,23 @@ def launch(worker: Worker, program: Program) -> tuple[float, Figures]:
     node.attempt("systemctl is-system-running --wait")
     os.sync()
     gc.freeze()  # or a collection would walk all of moto while a request waits
-    (received, written), cpu = _traffic(node), time.process_time()
+    (received, written, dropped), cpu = _traffic(node), time.process_time()
     output = worker.shell(f"""
         echo $EPOCHREALTIME
         {NODEUP} --install-systemd-unit {ARGUMENTS} >&2
         {program.wait}
         echo $EPOCHREALTIME
         {program.peak}
-        sed -n 's/^write_bytes://p' /proc/$$/io
+        {WRITES} /proc/$$/io
     """)
-    launched, finished, peak_kib, written_by_launch = map(float, output.split())
+    launched, finished, peak_kib, written_by_launch, dropped_by_launch = map(float, output.split())
     cpu, after = time.process_time() - cpu, _traffic(node)
     return launched, {
         Figure.FINISHED: finished - launched,
         Figure.PEAK: peak_kib / 1024,
         Figure.FETCHED: (after[0] - received) / MB,
         Figure.WRITTEN: (after[1] - written + written_by_launch) / MB,
+        Figure.DROPPED: (after[2] - dropped + dropped_by_launch) / MB,
         Figure.STAND_INS: cpu,
     }
 
