@@ -10,6 +10,7 @@ mod units;
 
 use std::collections::BTreeSet;
 use std::mem::take;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use journal::{Journal, Undo};
@@ -41,20 +42,21 @@ impl Transaction {
         Self { journal, waiting: Mutex::default(), writing: tokio::sync::Mutex::default() }
     }
 
-    /// Blocks.
-    fn write_all(&self, records: Vec<Record>, pass: &Pass) -> Result<()> {
+    /// Gives a result for each, since a renewal's failure is only a warning. Blocks.
+    fn write_all(&self, records: Vec<Record>, pass: &Pass) -> Vec<Result<()>> {
         let mut journal = self.journal.held();
         let mut undo = journal.undo.clone();
-        let to_keep = records.into_iter().map(|record| record.add_to(&mut undo, pass)).collect::<Result<Vec<_>>>()?;
-        journal.save_with(undo, &pass.engine.state_dir)?;
+        let to_keep: Vec<_> = records.into_iter().map(|record| record.add_to(&mut undo, pass)).collect();
+        let saved = journal.save_with(undo, &pass.engine.state_dir);
         // After the journal, so that no backup exists which it does not name.
-        let backups = to_keep.iter().flatten().map(|path| aside::keep(path)).collect::<Result<Vec<_>>>()?;
-        files::sync(&backups)
+        let keep = |paths: Result<Vec<PathBuf>>| saved.clone().and(paths)?.iter().map(|it| aside::keep(it)).collect();
+        let backups: Vec<Result<Vec<_>>> = to_keep.into_iter().map(keep).collect();
+        let synced = files::sync(&backups.iter().flatten().flatten().cloned().collect::<Vec<_>>());
+        backups.into_iter().map(|kept| kept.and(synced.clone())).collect()
     }
 }
 
-/// Returns once all of it is durable. It fails with any record that shares its write, as the transaction does anyway.
-/// Does nothing outside a transaction.
+/// Returns once all of it is durable. Does nothing outside a transaction.
 pub async fn write(pass: &Arc<Pass>, record: Record) -> Result<()> {
     let Some(transaction) = &pass.transaction else { return Ok(()) };
     let (sender, mut written) = oneshot::channel();
@@ -66,8 +68,8 @@ pub async fn write(pass: &Arc<Pass>, record: Record) -> Result<()> {
     let write_waiting = |pass: &Pass| {
         let Some(transaction) = &pass.transaction else { return Ok(()) };
         let (records, senders): (_, Vec<_>) = take(&mut *transaction.waiting.held()).into_iter().unzip();
-        let result = transaction.write_all(records, pass);
-        senders.into_iter().for_each(|sender| _ = sender.send(result.clone()));
+        let results = transaction.write_all(records, pass);
+        senders.into_iter().zip(results).for_each(|(sender, result)| _ = sender.send(result));
         Ok(())
     };
     pass.blocking(write_waiting).await?;
