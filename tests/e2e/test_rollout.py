@@ -5,6 +5,7 @@ import json
 import secrets
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -461,6 +462,25 @@ def test_a_revision_keeps_its_other_part_and_old_ones_are_pruned(idle):
     assert list(idle.stored(group)) == [first]
     newer = [idle.publish(group) for _ in range(10)]
     assert set(idle.stored(group)) == set(newer)
+
+
+def test_publishers_of_the_same_content_agree_and_replace_a_damaged_secret(idle):
+    group, _ = idle.group(0)
+    toml = '[sysctl]\n"vm.swappiness" = 2\n'
+
+    def publish_at_once():
+        with ThreadPoolExecutor(6) as pool:
+            return set(pool.map(lambda number: idle.publish(group, text=toml, name=f"{number}.toml"), range(6)))
+
+    [target] = publish_at_once()
+    stored, path = idle.stored(group), f"{OBJECTS}/secrets/revision-{group}-{target}"
+    secret = idle.cluster.api("GET", path)
+    idle.cluster.api("DELETE", path)
+    secret["data"]["revision.json"] = base64.b64encode(b"{}").decode()
+    del secret["metadata"]["resourceVersion"]
+    idle.cluster.api("POST", f"{OBJECTS}/secrets", secret)
+    assert publish_at_once() == {target}
+    assert idle.stored(group) == stored
 
 
 def test_the_controller_follows_a_store_and_leaves_a_revert_alone(idle):

@@ -1,7 +1,7 @@
 //! Gives a group a new target, or an earlier one, and deletes the revisions that it no longer lists.
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client};
 
 use super::{Content, TRIES, contended, create, existing, get, write};
@@ -127,17 +127,23 @@ async fn earlier(client: &Client, name: &GroupName, spec: &Spec, content: &Conte
     }
 }
 
+async fn find(client: &Client, name: &GroupName, id: RevisionId) -> Result<Option<Secret>> {
+    secrets(client).get_opt(&name.secret_name(id)).await.or_api(format_args!("revision {}", id.short()))
+}
+
 async fn load(client: &Client, name: &GroupName, id: RevisionId) -> Result<Revision> {
-    let secret =
-        secrets(client).get_opt(&name.secret_name(id)).await.or_api(format_args!("revision {}", id.short()))?;
-    Revision::open(secret.as_ref(), name, id)
+    Revision::open(find(client, name, id).await?.as_ref(), name, id)
 }
 
 async fn store(client: &Client, name: &GroupName, revision: &Revision, origin: &str) -> Result<Published> {
     let (id, secret) = revision.seal(name)?;
-    match load(client, name, id).await {
+    let found = find(client, name, id).await?;
+    match Revision::open(found.as_ref(), name, id) {
         Err(problem) if problem.code == Code::RevisionInvalid => {
-            delete(client, name, id).await?;
+            // Only the damaged one: another publisher may have stored the same since, and nodes may be reading that.
+            if let Some(damaged) = found {
+                delete(client, name, id, damaged.metadata.uid).await?;
+            }
             match secrets(client).create(&PostParams::default(), &secret).await {
                 Err(error) if status_code(&error) == Some(409) => {}
                 created => drop(created.or_api(format_args!("store revision {}", id.short()))?),
@@ -149,9 +155,10 @@ async fn store(client: &Client, name: &GroupName, revision: &Revision, origin: &
     Ok(Published { id, time: history::now(), summary, empty })
 }
 
-async fn delete(client: &Client, name: &GroupName, id: RevisionId) -> Result<()> {
-    match secrets(client).delete(&name.secret_name(id), &DeleteParams::default()).await {
-        Err(error) if status_code(&error) == Some(404) => Ok(()),
+async fn delete(client: &Client, name: &GroupName, id: RevisionId, uid: Option<String>) -> Result<()> {
+    let only = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+    match secrets(client).delete(&name.secret_name(id), &only).await {
+        Err(error) if matches!(status_code(&error), Some(404 | 409)) => Ok(()),
         deleted => deleted.map(drop).or_api(format_args!("delete revision {}", id.short())),
     }
 }
@@ -162,7 +169,7 @@ async fn replace(client: &Client, name: &GroupName, old: Option<&Group>, spec: &
     let Some(group) = write(client, old, spec.data()).await? else { return Ok(None) };
     for dropped in old.spec.revisions.iter().filter(|entry| spec.revisions.iter().all(|kept| kept.id != entry.id)) {
         let done = |problem: Problem| problem.at("the group has its new target, but an old revision is left");
-        delete(client, name, dropped.id).await.map_err(done)?;
+        delete(client, name, dropped.id, None).await.map_err(done)?;
     }
     Ok(Some(group))
 }
