@@ -183,7 +183,9 @@ async fn confirm_instance(
     if pass.node.instance_confirmed && !matches!(pass.cause, Cause::Operator { .. }) {
         return Ok(Ok(()));
     }
-    pass.node.board.waiting_for("the metadata service");
+    if provider != Provider::Metal {
+        pass.node.board.waiting_for("the metadata service");
+    }
     let instance = match pass.node.clients.cloud(provider, &pass.node.settings).instance_id().await {
         Ok(instance) => instance,
         Err(problem) => return Ok(Err(problem)),
