@@ -38,7 +38,7 @@ class Figure(StrEnum):
     PEAK = "peak_rss_MiB"
     FETCHED = "fetched_MB"
     WRITTEN = "written_MB"
-    DROPPED = "of_those_never_on_disk_MB"
+    DROPPED = "never_on_disk_MB"
     STAND_INS = "stand-ins_cpu_s"
     PASS = "pass_ms"
     APPLY = "apply_ms"
