@@ -61,25 +61,9 @@ impl Builder {
         unused.cloned().collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
     }
 
-    /// `useradd` is slow, so no other unit waits for the accounts planned so far, nor for the files that they own.
-    pub fn let_accounts_precede_only(&mut self, unit: &str) {
-        let accounts = self.resources.keys().filter(|id| id.kind == Kind::User);
-        let accounts: BTreeSet<_> = accounts.map(|id| id.name.clone()).collect();
-        let is_theirs = |resource: &&mut Resource| match &resource.spec {
-            Spec::File(file) => file.owner.user.as_ref().is_some_and(|name| accounts.contains(name)),
-            spec => matches!(spec, Spec::User(_)),
-        };
-        self.resources.values_mut().filter(is_theirs).for_each(|it| it.only_before(unit).is_overtaken = true);
-    }
-
-    /// For a plan with users' own units or scripts, which may call any program that it installs, and read any key.
+    /// For a plan with users' own units or scripts, which may call any program that it installs.
     pub fn let_nothing_be_late(&mut self) {
-        for resource in self.resources.values_mut() {
-            resource.may_be_late = false;
-            if std::mem::take(&mut resource.is_overtaken) {
-                resource.only_before.clear();
-            }
-        }
+        self.resources.values_mut().for_each(|resource| resource.may_be_late = false);
     }
 
     pub fn get(&self, id: &Id) -> Option<&Resource> {

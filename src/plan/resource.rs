@@ -38,9 +38,6 @@ pub struct Resource {
     /// A first boot may start the other units without it.
     #[serde(skip)]
     pub may_be_late: bool,
-    /// It has `only_before` just so that other units start sooner.
-    #[serde(skip)]
-    pub is_overtaken: bool,
     /// It stays as it is when a later plan drops it.
     pub lasting: bool,
     /// It exists for nodeupd's own guarantees, and the source's own program would not make it.
@@ -62,7 +59,6 @@ impl Resource {
             read_by,
             runs,
             may_be_late: false,
-            is_overtaken: false,
             lasting: false,
             extra: false,
         }

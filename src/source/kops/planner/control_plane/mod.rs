@@ -17,7 +17,6 @@ mod store;
 mod tests;
 
 use super::{Context, Needs};
-use crate::node::KUBELET;
 use crate::plan::Builder;
 use crate::problem::Result;
 use crate::source::kops::release::Release;
@@ -53,7 +52,5 @@ pub fn plan(cx: &Context, plan: &mut Builder) -> Result<()> {
         access::plan_channels(cx, plan)?;
         discovery::plan(cx, plan)?;
     }
-    // They are the pods'.
-    plan.let_accounts_precede_only(KUBELET);
     Ok(())
 }

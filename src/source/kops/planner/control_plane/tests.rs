@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::facts::Facts;
-use crate::plan::{Builder, Content, File, Format, Id, Issuer, Kind, LocalIssuer, Plan, Spec};
+use crate::plan::{Content, File, Id, Issuer, Kind, LocalIssuer, Plan, Spec};
 use crate::problem::{Code, Problem, Result};
 use crate::secret::Secret;
 use crate::source::kops::planner::{self, Inputs};
@@ -240,26 +240,6 @@ fn a_gossip_worker_asks_for_certificates_once_protokube_runs() {
     assert!(plan.get(&Id::new(Kind::Certificate, "kubelet")).unwrap().needs.contains(&protokube));
     node.boot["APIServerIPs"] = json!(["192.0.2.1"]);
     assert_eq!(node.plan().get(&protokube), None);
-}
-
-#[test]
-fn only_kubelet_waits_for_the_pods_accounts_unless_there_is_a_hook() {
-    let waits = |plan: &Plan, unit: &str| {
-        let needs = &plan.get(&Id::new(Kind::Unit, unit)).unwrap().needs;
-        [Id::new(Kind::User, "kops-channels"), Id::new(Kind::File, "/var/lib/kops/kubeconfig")]
-            .map(|id| needs.contains(&id))
-    };
-    let mut node = Node::new();
-    let plan = node.plan();
-    assert_eq!(waits(&plan, "containerd.service"), [false; 2]);
-    assert_eq!(waits(&plan, "kubelet.service"), [true; 2]);
-    // As a TOML hook does, beside a file that takes the place of kops'.
-    let mut overlaid = Builder::from(plan);
-    overlaid.replace(File::new("/var/lib/kops/kubeconfig", Format::Yaml, "root's"));
-    overlaid.let_nothing_be_late();
-    assert_eq!(waits(&overlaid.finish().unwrap(), "containerd.service"), [true; 2]);
-    node.config["Hooks"] = json!([[{"name": "mine.service", "manifest": "ExecStart=/bin/true"}]]);
-    assert_eq!(waits(&node.plan(), "mine.service"), [true; 2]);
 }
 
 #[test]
