@@ -156,8 +156,10 @@ def test_metal_signs_with_its_machine_key_and_names_a_wrong_clock(worker):
         assert "behind" in worker.wait_for_problem("clock-skew")["message"]
         assert set(worker.controller.refusals) == {"the time stamp is stale"}
 
+        # A reload could come just after a retry has joined, and the controller refuses a Node that is Ready.
+        worker.node.run("systemctl stop nodeupd")
         verifier.clock = time.time
-        worker.node.run("systemctl reload nodeupd")
+        worker.node.run("systemctl start --no-block nodeupd")
         assert_joins(machine)
         assert machine.metadata.requests == []
         assert_token_fits_one_body_for_a_while(worker.controller)

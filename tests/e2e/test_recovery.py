@@ -70,6 +70,9 @@ def test_sigkill_in_a_phase(worker, name, stand_in, match):
                 [phase(now, each)["state"] for each in (*earlier, name)] == ["done"] * len(earlier) + ["running"]
             ),
         )
+        if stand_in == "assets":
+            # It is signed beside the downloads, and is rightly asked for again if the kill comes before it is stored.
+            worker.node.run("until test -e /var/lib/nodeupd/engine/certificates/kubelet.json; do sleep 0.1; done")
         kubelet = worker.node.unit("kubelet", "InvocationID")
         kill_daemon(worker)
         hold.drop()
