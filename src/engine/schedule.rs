@@ -22,13 +22,8 @@ impl Waits {
 
 /// A task gives whether it succeeded. One that needs a failed task is not run, and counts as failed itself.
 pub async fn run<F: Future<Output = bool>>(graph: &[Waits], task: impl Fn(usize) -> F) {
-    let mut dependents = vec![Vec::new(); graph.len()];
+    let dependents = dependents(graph);
     let mut open: Vec<_> = graph.iter().map(|waits| waits.all().count()).collect();
-    for (position, waits) in graph.iter().enumerate() {
-        for earlier in waits.all() {
-            dependents.get_mut(earlier).into_iter().for_each(|list| list.push((position, waits)));
-        }
-    }
     let start = |position: usize, possible: bool| {
         let task = &task;
         async move { (position, possible && task(position).await) }
@@ -38,8 +33,8 @@ pub async fn run<F: Future<Output = bool>>(graph: &[Waits], task: impl Fn(usize)
     let mut failed = BTreeSet::new();
     while let Some((position, succeeded)) = running.next().await {
         failed.extend((!succeeded).then_some(position));
-        for (dependent, waits) in dependents.get(position).into_iter().flatten() {
-            let Some(count) = open.get_mut(*dependent) else { continue };
+        for dependent in dependents.get(position).into_iter().flatten() {
+            let Some((count, waits)) = open.get_mut(*dependent).zip(graph.get(*dependent)) else { continue };
             *count -= 1;
             if *count == 0 {
                 running.push(start(*dependent, waits.needs.is_disjoint(&failed)));
@@ -50,10 +45,7 @@ pub async fn run<F: Future<Output = bool>>(graph: &[Waits], task: impl Fn(usize)
 
 /// Makes each of `later` run after each of `earlier`, unless that would close a cycle.
 pub fn order(graph: &mut [Waits], earlier: &[usize], later: &[usize]) {
-    let mut dependents = vec![Vec::new(); graph.len()];
-    for (position, waits) in graph.iter().enumerate() {
-        waits.all().for_each(|it| dependents.get_mut(it).into_iter().for_each(|list| list.push(position)));
-    }
+    let dependents = dependents(graph);
     let downstream = reach(later.iter().copied(), |position| dependents.get(position).into_iter().flatten().copied());
     let (entangled, free): (Vec<_>, Vec<_>) = earlier.iter().partition(|position| downstream.contains(position));
     // There may be thousands on either side, and what another of them waits for needs no edges of its own.
@@ -69,6 +61,17 @@ pub fn order(graph: &mut [Waits], earlier: &[usize], later: &[usize]) {
             graph.get_mut(*position).map(|waits| waits.after.insert(earlier));
         }
     }
+}
+
+/// For each task, those that wait for it.
+fn dependents(graph: &[Waits]) -> Vec<Vec<usize>> {
+    let mut dependents = vec![Vec::new(); graph.len()];
+    for (position, waits) in graph.iter().enumerate() {
+        for earlier in waits.all() {
+            dependents.get_mut(earlier).into_iter().for_each(|list| list.push(position));
+        }
+    }
+    dependents
 }
 
 /// These, and all that any number of steps leads to.
