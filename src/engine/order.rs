@@ -10,7 +10,7 @@ use crate::plan::{Activity, Command, Enablement, Id, Kind, Plan, Resource, Spec,
 
 /// Units that are only to be restarted, and commands that an earlier plan left owed.
 pub fn unplanned(plan: &Plan, ledger: &Ledger) -> Vec<Resource> {
-    // A removal may call for the latter.
+    // A removal may call for these restarts.
     let removable = ledger.owned.effects.values().flat_map(|effects| &effects.restarts);
     let mut causes: BTreeMap<_, _> =
         ledger.boot.owed_restarts.iter().chain(removable).map(|name| (name, BTreeSet::new())).collect();
